@@ -9,7 +9,6 @@ __all__ = ['Windows', 'WindowLoader', 'ShuffledLoader', 'ChannelStats', 'DataLoa
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +16,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..arrays import count
 from .reading import SUFFIXES, NoTimeBase, read_record
 from .record import Channels, Record, channel_sources
 
 # %% ../../nbs/tsdata/loaders.ipynb #windows
-def _check_count(value: Any, what: str) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or value < 1:
-        raise ValueError(f"{what} must be a whole number of at least 1, got {value!r}")
-    return int(value)
-
-
 class Windows:
     "The windows of some records, as `(u, y)` views of shape `[win_sz, channel]`."
 
@@ -97,19 +91,21 @@ class ShuffledLoader(WindowLoader):
         bs: int,
         n_batches: int | None,
         dtype: torch.dtype = torch.float32,
-        seed: int | None = None,  # None draws one from torch's global generator
+        seed: int | None = None,  # None draws from torch's global generator, at each pass
     ) -> None:
         super().__init__(windows, bs, n_batches, dtype)
-        self.seed = int(torch.randint(2**62, ())) if seed is None else int(seed) % 2**64
-        self.epoch = 0
+        self.seed, self.epoch = None if seed is None else count("seed", seed, least=0), 0
+
+    def set_epoch(self, epoch: int) -> None:
+        "Choose the number of the coming pass; left alone, it counts up."
+        self.epoch = epoch
 
     def _n_windows(self) -> int:
         return self.bs * self.n_batches if self.n_batches else len(self.windows)
 
     def _order(self) -> np.ndarray:
-        parallel = torch.distributed.is_available() and torch.distributed.is_initialized()
-        rank = torch.distributed.get_rank() if parallel else 0
-        rng = np.random.default_rng([self.epoch, rank, self.seed])
+        seed = int(torch.randint(2**62, ())) if self.seed is None else self.seed
+        rng = np.random.default_rng([seed, self.epoch])
         total = len(self.windows)
         passes, rest = divmod(self._n_windows(), total)
         return np.concatenate(
@@ -120,12 +116,6 @@ class ShuffledLoader(WindowLoader):
         batches = super().__iter__()
         self.epoch += 1
         return batches
-
-    def state_dict(self) -> dict[str, int]:
-        return {"seed": self.seed, "epoch": self.epoch}
-
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
-        self.seed, self.epoch = int(state["seed"]), int(state["epoch"])
 
 # %% ../../nbs/tsdata/loaders.ipynb #stats
 @dataclass(frozen=True)
@@ -234,7 +224,7 @@ def create_dls(
     counts = {"win_sz": win_sz, "stp_sz": stp_sz, "bs": bs, "valid_stp_sz": valid_stp_sz}
     optional = {"n_batches_train": n_batches_train, "n_batches_valid": n_batches_valid}
     for what, value in (counts | {k: v for k, v in optional.items() if v is not None}).items():
-        _check_count(value, what)
+        count(what, value)
     sources, untimed = _find_splits(dataset), []
     if reading and all(isinstance(s, Record) for split in sources.values() for s in split):
         raise ValueError(f"{list(reading)} apply to files, but dataset holds only Records")
