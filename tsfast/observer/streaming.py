@@ -6,7 +6,6 @@
 __all__ = ['OnlineEstimate', 'stack_estimates', 'Estimator']
 
 # %% ../../nbs/observer/streaming.ipynb #imports
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..arrays import positive
 from .screening import Flags, Screen, by_channel
 from ..storage import Saved
 
@@ -43,9 +43,7 @@ class Estimator(ABC):
     "A causal state estimator: one reading and one input in, one estimate out."
 
     def __init__(self, state_names: Sequence[str], screen: Screen, dt: float) -> None:
-        if not 0 < dt < math.inf:
-            raise ValueError(f"dt must be a positive number, got {dt}")
-        self.state_names, self.screen, self.dt = tuple(state_names), screen, float(dt)
+        self.state_names, self.screen, self.dt = tuple(state_names), screen, positive("dt", dt)
         self.sensor_names, self.input_names = screen.sensor_names, screen.input_names
         self.n_steps = 0
         self.last_input: np.ndarray | None = None  # what has acted since the previous sample
