@@ -60,13 +60,16 @@ class Soap(torch.optim.Optimizer):
         state["left"].addmm_(grad, grad.T, beta=beta2, alpha=1 - beta2)
         state["right"].addmm_(grad.T, grad, beta=beta2, alpha=1 - beta2)
         if state["step"] % group["refresh"] == 0:
-            state["bases"] = [
-                _eigenbasis(state[side]).to(grad).contiguous() for side in ("left", "right")
+            fresh = [_eigenbasis(state[side]).to(grad).contiguous() for side in ("left", "right")]
+            overlap = [
+                (a.T @ b).square() for a, b in zip(fresh, state.get("bases", fresh), strict=True)
             ]
+            state.update(bases=fresh, square=overlap[0] @ state["square"] @ overlap[1].T)
         state["step"] += 1
         left, right = state["bases"]
         state["mean"].lerp_(grad, 1 - beta1)
-        state["square"].lerp_((left.T @ grad @ right).square_(), 1 - beta2)
-        turned = (left.T @ state["mean"] @ right).div_(state["square"].sqrt().add_(1e-15))
+        size = state["square"].lerp_((left.T @ grad @ right).square_(), 1 - beta2).sqrt()
+        size += 1e-6 * size.max() + 1e-30  # an axis that no gradient touched holds only rounding
+        turned = (left.T @ state["mean"] @ right).div_(size)
         unbias = (1 - beta2 ** state["step"]) ** 0.5 / (1 - beta1 ** state["step"])
         return left @ turned.mul_(unbias) @ right.T
