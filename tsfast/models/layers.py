@@ -14,6 +14,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from ..arrays import count
 from .seeding import seeded
 
 # %% ../../nbs/models/layers.ipynb #mlp
@@ -36,9 +37,8 @@ class MLP(nn.Sequential):
         activation: Callable[[], nn.Module] = nn.Tanh,
         seed: int | None = None,  # of the initial weights
     ) -> None:
-        check_counts(n_in=n_in, n_out=n_out, hidden_size=hidden_size)
-        check_counts(0, hidden_layer=hidden_layer)
-        sizes = [n_in, *[hidden_size] * hidden_layer, n_out]
+        hidden = [count("hidden_size", hidden_size)] * count("hidden_layer", hidden_layer, least=0)
+        sizes = [count("n_in", n_in), *hidden, count("n_out", n_out)]
         with seeded(seed):
             layers = [m for a, b in pairwise(sizes) for m in (nn.Linear(a, b), activation())]
         super().__init__(*layers[:-1])

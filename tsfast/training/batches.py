@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..models import check_counts, mix_seed
+from ..arrays import count
+from ..models import mix_seed
 
 # %% ../../nbs/training/batches.ipynb #loaders
 @dataclass
@@ -34,7 +35,7 @@ class FreshBatches:
         n_batches: int,
         seed: int | None = None,  # None follows torch's global generator, which a Learner seeds
     ) -> None:
-        check_counts(n_batches=n_batches)
+        count("n_batches", n_batches)
         self.draw, self.n_batches, self.seed, self.epoch = draw, n_batches, seed, -1
 
     def set_epoch(self, epoch: int) -> None:

@@ -19,7 +19,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ..models import check_counts, mix_seed, seeded
+from ..arrays import count, positive
+from ..models import mix_seed, seeded
 from .batches import batch_size, join_batches, to_device
 from .checkpoint import read_checkpoint, write_checkpoint
 from tsfast.training.distributed import (
@@ -96,7 +97,7 @@ class Learner:
         weight_decay: float = 0.0,  # of the default optimiser
         seed: int | None = None,
     ) -> None:
-        check_counts(0, n_skip=n_skip)
+        count("n_skip", n_skip, least=0)
         if grad_clip is not None and not grad_clip > 0:
             raise ValueError(f"grad_clip must be positive or None, got {grad_clip}")
         if opt_func and weight_decay:
@@ -171,10 +172,8 @@ class Learner:
         checkpoint: str | os.PathLike[str] | None = None,  # written each epoch, resumed if there
     ) -> None:
         "Train for `n_epoch` epochs, and leave the model in evaluation mode."
-        lr = self.lr if lr is None else lr
-        check_counts(n_epoch=n_epoch, patience=1 if patience is None else patience)
-        if not 0 < lr < math.inf:
-            raise ValueError(f"lr must be positive and finite, got {lr}")
+        n_epoch, lr = count("n_epoch", n_epoch), positive("lr", self.lr if lr is None else lr)
+        patience = None if patience is None else count("patience", patience)
         _Fit(self, n_epoch, lr, schedule or flat_cos(1.0), checkpoint).run(patience, restore_best)
 
     def fit_flat_cos(
@@ -186,17 +185,17 @@ class Learner:
     @torch.no_grad()
     def validate(self, loader: Any = None) -> tuple[float, dict[str, float]]:
         "The whole loss and each metric, on `loader` or else the validation set."
-        total, count = 0.0, 0
+        total, n_samples = 0.0, 0
         with seeded(mix_seed(self.seed)):
             for batch in self._evaluation_batches(loader):
                 total += batch_size(batch) * float(sum(self.losses(batch).values()))
-                count += batch_size(batch)
+                n_samples += batch_size(batch)
         scores = {}
         if self.metrics:
             pred, target = map(self._scored, self.get_preds(loader))
             metrics = _named(self.metrics, ("epoch", "train", "valid", "skipped"))
             scores = {name: float(masked(func, pred, target)) for name, func in metrics.items()}
-        return total / count, scores
+        return total / n_samples, scores
 
     @torch.no_grad()
     def get_preds(self, loader: Any = None) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..models import check_counts
+from ..arrays import count
 
 # %% ../../nbs/training/plots.ipynb #plot
 def plot_results(
@@ -25,7 +25,7 @@ def plot_results(
     "Draw up to `max_n` predicted sequences over their targets, and return the figure."
     import matplotlib.pyplot as plt
 
-    check_counts(max_n=max_n)
+    count("max_n", max_n)
     if pred.ndim != 3:
         raise ValueError(f"expected [sequence, time, channel] to plot, got {list(pred.shape)}")
     chosen = torch.linspace(0, len(pred) - 1, min(max_n, len(pred))).long().tolist()
