@@ -17,12 +17,15 @@ from .storage import read_saved, write_saved
 # %% ../nbs/catalog.ipynb #kinds
 KINDS = {
     "system": "tsfast.systems.system.System",
+    "world-model": "tsfast.world.model.WorldModel",
     "surrogate": "tsfast.pinn.surrogate.Surrogate",
     "rollout": "tsfast.pinn.rollout.Rollout",
     "rnn": "tsfast.models.recurrent.RNNModel",
     "pirnn": "tsfast.pinn.pirnn.PIRNN",
     "observer": "tsfast.observer.learned.LearnedObserver",
     "observer-network": "tsfast.observer.network.ObserverNetwork",
+    "ukf": "tsfast.observer.ukf.UnscentedKalmanFilter",
+    "fusion": "tsfast.observer.fusion.FusedEstimator",
 }
 PRETRAINED = ("adm1-observer", "adm1-ukf", "adm1-fusion", "oregonator", "euler2d", "ball3d")
 
