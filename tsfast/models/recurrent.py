@@ -72,6 +72,14 @@ class SequenceModel(nn.Module):
         self.dt = getattr(dls, "dt", None)
         return self.to(dtype)
 
+    @torch.no_grad()
+    def widen(self, side: str, values: Tensor) -> None:
+        "Before training, stretch the scale and range of `u` or `y` to cover `values` as well."
+        scaler, rows = getattr(self, f"{side}_scaler"), values.flatten(0, -2)
+        scaler.std.copy_(scaler.std.maximum((rows - scaler.mean).square().mean(0).sqrt()))
+        rows = torch.cat([rows, rows.new_tensor(self.ranges[side]).reshape(-1, 2).T])
+        self.ranges[side] = torch.stack([rows.amin(0), rows.amax(0)], dim=1).tolist()
+
     def series(self, name: str, value: Any, names: Sequence[str], finite: bool = True) -> Tensor:
         "A user's array, table or dict as a tensor `[..., time, channel]` that suits the model."
         array = as_channels(name, value, names)

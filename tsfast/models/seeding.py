@@ -15,7 +15,7 @@ import torch
 # %% ../../nbs/models/seeding.ipynb #seeded
 def mix_seed(*keys: int) -> int:
     "One seed that depends on all of `keys`."
-    entropy = [len(keys), *(key % 2**64 for key in keys)]
+    entropy = [len(keys), *(int(key) % 2**64 for key in keys)]
     return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 

@@ -193,21 +193,22 @@ class CollocationLoss(_WeightedPhysics):
     def __call__(self, pred: Tensor, target: Tensor | None, input: Tensor) -> Tensor:
         if self.model is None:
             raise RuntimeError("a CollocationLoss runs only among a Learner's aux_losses")
-        size, rows, _ = input.shape
-        u = torch.as_tensor(self.generate_pinn_input(size, rows, input.device)).to(input)
-        if u.ndim != 3:
-            raise ValueError(
-                f"generate_pinn_input must give [batch, time, input], got {[*u.shape]}"
-            )
-        if self.init_mode == "state_encoder":
-            y = self._from_random_states(u)
-        else:
-            y = self.model(u)
-            y = y[0] if isinstance(y, tuple) else y
+        u, states = self.draw(input, *input.shape[:2])
+        y = self.model(u) if states is None else self.model(u, init_state=states)
+        y = y[0] if isinstance(y, tuple) else y
         return self._total(u[..., : getattr(self.model, "n_inputs", None)], y, None, self.n_skip)
 
-    def _from_random_states(self, u: Tensor) -> Tensor:
-        model = self.model
+    def draw(self, like: Tensor, size: int, rows: int) -> tuple[Tensor, Tensor | None]:
+        "The inputs of `size` runs and their starting states, if any, with the type of `like`."
+        u, model = torch.as_tensor(self.generate_pinn_input(size, rows, like.device)), self.model
+        n_inputs = getattr(model, "n_inputs", 0)
+        if u.ndim != 3 or u.shape[2] < n_inputs:
+            raise ValueError(
+                f"generate_pinn_input must give [batch, time, {n_inputs or 'input'}], "
+                f"got shape {list(u.shape)}"
+            )
+        if self.init_mode == "none":
+            return u.to(like), None
         if not isinstance(model, PIRNN):
             raise TypeError(f"init_mode='state_encoder' needs a PIRNN, got {type(model).__name__}")
         if len(self.output_ranges) != model.n_outputs:
@@ -215,9 +216,9 @@ class CollocationLoss(_WeightedPhysics):
                 f"output_ranges needs one range for each of {model.y_names}, "
                 f"got {self.output_ranges}"
             )
-        low, high = u.new_tensor(self.output_ranges).T
-        states = low + (high - low) * u.new_empty(len(u), len(low)).uniform_()
-        return model(u[..., : model.n_inputs], init_state=states)
+        low, high = like.new_tensor(self.output_ranges).T
+        states = low + (high - low) * like.new_empty(len(u), len(low)).uniform_()
+        return u[..., :n_inputs].to(like), states
 
 # %% ../../nbs/pinn/losses.ipynb #system
 class _SystemCollocation(CollocationLoss):

@@ -231,7 +231,7 @@ def _same_batch(u: Tensor, y: Tensor, name: str) -> tuple[Tensor, Tensor, bool]:
     return u.expand(size, -1, -1), y.expand(size, -1, -1), bool(sizes)
 
 # %% ../../nbs/pinn/pirnn.ipynb #learner
-_WINDOW_PULL = 1.0  # the weight of that squared distance, as a multiple of the loss
+_WINDOW_PULL = 30.0  # the weight of that squared distance, as a multiple of the loss
 
 
 class PIRNNLearner(Learner):
@@ -272,7 +272,20 @@ class PIRNNLearner(Learner):
         model = PIRNN(n_inputs, n_outputs, init_sz, rnn_type, *sizes, seed).adopt(dls, y.dtype)
         n_skip = max(init_sz, n_skip)
         super().__init__(model, dls, loss_func, metrics, n_skip=n_skip, seed=seed, **options)
-        self.attach_output = attach_output
+        self.attach_output, self.win_sz = attach_output, win_sz
+        self._untrained_head = model.head.weight.detach().clone()
+
+    def fit(self, *args: Any, **options: Any) -> None:
+        "`Learner.fit`. A new model's scaling first grows to cover any collocation runs."
+        if torch.equal(self.model.head.weight, self._untrained_head.to(self.model.head.weight)):
+            for loss in self.aux_losses:
+                if getattr(loss, "init_mode", None) == "state_encoder":
+                    loss.bind(self)
+                    with seeded(0):
+                        u, states = loss.draw(self.model.head.weight, 256, self.win_sz)
+                    self.model.widen("u", u)
+                    self.model.widen("y", states)
+        super().fit(*args, **options)
 
     def _model_input(self, batch: Any) -> Tensor:
         return torch.cat([batch[0], batch[1]], dim=2) if self.attach_output else batch[0]

@@ -7,6 +7,7 @@ __all__ = ['History', 'describe', 'Progress']
 
 # %% ../../nbs/training/progress.ipynb #imports
 import sys
+import time
 from typing import Any
 
 from tqdm import tqdm
@@ -71,6 +72,7 @@ class Progress:
         self.line = _NotebookLine() if show and hasattr(shell, "kernel") else None
         live = show and (self.line is not None or sys.stderr.isatty())
         self.log_epochs = show and not live and shell is None
+        self.logged_at = time.monotonic()
         self.bar = tqdm(
             total=n_steps,
             initial=done,
@@ -86,7 +88,8 @@ class Progress:
 
     def epoch(self, text: str) -> None:
         self.bar.set_description_str(text, refresh=False)
-        if self.log_epochs:
+        if self.log_epochs and time.monotonic() - self.logged_at > 10:
+            self.logged_at = time.monotonic()
             print(text, file=sys.stderr, flush=True)
 
     def close(self, summary: str) -> None:
