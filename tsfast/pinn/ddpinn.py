@@ -77,10 +77,11 @@ class DampedAnsatzPINN(StepModel):
         self.register_buffer("amplitude", torch.ones(n_state))  # the size of a, for each state
         with torch.no_grad():  # start near rest, with terms that differ in frequency and phase
             term = torch.arange(n_ansatz)[:, None].expand(-1, n_state)
-            frequency = 0.3 * (term + 1) / max(1, n_ansatz / 5)
+            frequency = 0.8 * (term + 1) / max(1, n_ansatz / 3)
+            phase = term % 2 * torch.pi / 2 - frequency  # sines and cosines about mid-step
             self.head.weight.mul_(0.1)
             self.head.bias.copy_(
-                torch.stack([0 * term, frequency, term % 6, 0 * term + 0.2]).flatten()
+                torch.stack([0 * term, frequency, phase, 0 * term + 0.2]).flatten()
             )
 
     def coefficients(self, start: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -26,7 +26,7 @@ def trust_threshold(scores: np.ndarray, wrong: np.ndarray, risk: float = RISK) -
     allowed, of_wrong = int(risk * len(scores)), np.sort(scores[wrong & np.isfinite(scores)])
     if len(of_wrong) > allowed:
         return float(of_wrong[allowed])
-    return 3 * float(scores[np.isfinite(scores)].max(initial=0))
+    return 2 * float(scores[np.isfinite(scores)].max(initial=0))
 
 # %% ../../nbs/pinn/surrogate_checks.ipynb #calibrate
 def _rms(values: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ from ..training import FreshBatches, Learner, Loaders, flat_cos
 from ..training.soap import Soap
 
 # %% ../../nbs/pinn/surrogate_fit.ipynb #learner
-_BATCH, _COLLOCATION, _RESIDUAL_WEIGHT, _EPOCH = 512, 128, 0.02, 250
+_BATCH, _COLLOCATION, _RESIDUAL_WEIGHT, _EPOCH = 512, 128, 0.2, 250
 
 
 def _size(error: Tensor) -> Tensor:
@@ -35,7 +35,7 @@ def _size(error: Tensor) -> Tensor:
 
 
 class _StepLearner(Learner):
-    "Trains on batches of (start, true change, collocation times as a share of the step)."
+    "Trains on batches of starting points and their true changes."
 
     model: DampedAnsatzPINN
 
@@ -51,10 +51,9 @@ class _StepLearner(Learner):
         start, change = (torch.tensor(array, dtype=model.amplitude.dtype) for array in steps)
         model.amplitude.copy_(change.square().mean(0).sqrt())
 
-        def draw(generator: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
+        def draw(generator: torch.Generator) -> tuple[Tensor, Tensor]:
             picked = torch.randint(len(start), (_BATCH,), generator=generator)
-            times = (1.3 * torch.rand(_COLLOCATION, 1, generator=generator)).clamp(max=1)
-            return start[picked], change[picked], times
+            return start[picked], change[picked]
 
         valid = list(FreshBatches(draw, 8, seed=0))
         super().__init__(
@@ -62,37 +61,29 @@ class _StepLearner(Learner):
         )
 
     def losses(self, batch: Any) -> dict[str, Tensor]:
-        start, target, times = batch
-        tau = 2 * torch.cat([times, torch.ones_like(start[:, :1])])
-        change, rate = self.model.change_and_rate(torch.cat([start[: len(times)], start]), tau)
-        residual = self._residual(
-            start[: len(times)], times, change[: len(times)], rate[: len(times)]
-        )
+        start, target = batch
+        change, rate = self.model.change_and_rate(start, start.new_full((1,), 2.0))
+        residual = self._residual(*(rows[:_COLLOCATION] for rows in (start, change, rate)))
         scale = self.model.amplitude.clamp(min=1e-12)
         return {
-            "step": _size((change[len(times) :] - target) / scale),
+            "step": _size((change - target) / scale),
             "residual": _RESIDUAL_WEIGHT * _size(residual / scale),
         }
 
-    def _residual(self, start: Tensor, times: Tensor, change: Tensor, rate: Tensor) -> Tensor:
+    def _residual(self, start: Tensor, change: Tensor, rate: Tensor) -> Tensor:
         "The weighted residual. f and its gradient come from compiled code, which is far quicker."
         sampler, n = self.sampler, self.sampler.n
-        x, u, u_next, varied = sampler.unpack(as_array("start", start))
+        x, _, u_end, varied = sampler.unpack(as_array("start", start))
         half = sampler.half[:n]
-        point = (
-            np.nan_to_num(x + half * as_array("change", change)),
-            u + (u_next - u) * as_array("times", times),
-            varied,
-        )
+        point = x + half * as_array("change", change), u_end, varied
         slope = sampler.dt * sampler.system.rhs(*point) / half
         jacobian = sampler.dt * sampler.system.jacobian(*point)[..., :n] * half / half[:, None]
-        with np.errstate(invalid="ignore"):
-            weight = np.isfinite(slope) / (1 + abs(jacobian).sum(-1))
-            arrays = [
-                np.nan_to_num(a, posinf=0, neginf=0)
-                for a in (weight, weight * slope, weight[..., None] * jacobian)
-            ]
-        weights, slopes, jacobians = map(change.new_tensor, arrays)
+        undefined = ~np.isfinite(slope + jacobian.sum(-1))
+        slope[undefined] = jacobian[undefined] = 0
+        weight = ~undefined / (1 + abs(jacobian).sum(-1))
+        weights, slopes, jacobians = map(
+            change.new_tensor, (weight, weight * slope, weight[..., None] * jacobian)
+        )
         return (
             2 * weights * rate
             - slopes
