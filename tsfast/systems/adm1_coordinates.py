@@ -128,7 +128,7 @@ class Adm1Coordinates(nn.Module):
         anion = torch.asinh(liquid[..., _ANION : _ANION + 1] / 0.01)
         return torch.cat(
             [
-                *_liquid(z, flow, ratio, z[..., _CATION, None], anion, bases, -h.log10()),
+                *_liquid(z, flow, ratio, anion, bases, -h.log10()),
                 *departures,
             ],
             -1,
@@ -142,12 +142,12 @@ class Adm1Coordinates(nn.Module):
         x = (factors - self.offset.to(z)).clamp(min=0)
         h = (-math.log(10) * pH.clamp(0, 14)).exp()
         bases = factors[..., _BASES] * self._equilibrium(x, h)
-        anion, cation = 0.01 * _sinh(z[..., _ANION, None]), x[..., _CATION, None]
+        anion = 0.01 * _sinh(z[..., _ANION, None])
 
         ions = (bases * self.charges.to(z)[_BASES]).sum(-1, keepdim=True)
-        room = cation - anion + x[..., _NH4, None] + ions - (self.K_w / h - h)
+        room = x[..., _CATION, None] - anion + x[..., _NH4, None] + ions - (self.K_w / h - h)
         bicarbonate = room.clamp(min=1e-6)
-        cation = cation + (bicarbonate - room)
+        anion = anion - (bicarbonate - room)
 
         (g_h2, g_ch4, g_co2), (d_h2, d_ch4, d_co2) = self.gain, self.back
         B = _sinh(flow).clamp(min=-d_ch4 * (1 - 1e-9))
@@ -159,7 +159,7 @@ class Adm1Coordinates(nn.Module):
         p_h2 = x[..., _H2, None] * g_h2 / (d_h2 + B).clamp(min=_TINY) * off_h2.exp()
         rest = (p_total * off_sum.exp() - p_h2).clamp(min=0)
         p_co2 = rest * torch.sigmoid(ratio + off_ratio)
-        liquid = _liquid(x, methane, carbon, cation, anion, bases, bicarbonate)
+        liquid = _liquid(x, methane, carbon, anion, bases, bicarbonate)
         return torch.cat([*liquid, p_h2, rest - p_co2, p_co2, p_total], -1)
 
 
@@ -167,11 +167,10 @@ def _liquid(
     plain: Tensor,
     ch4: Tensor,
     co2: Tensor,
-    cation: Tensor,
     anion: Tensor,
     bases: Tensor,
     hco3: Tensor,
 ) -> list[Tensor]:
     """The 37 liquid columns in order, from `plain` and the columns that replace some of its own."""
-    before, between = plain[..., :_CH4], plain[..., _NH4:_CATION]
-    return [before, ch4, co2, between, cation, anion, bases[..., :4], hco3, bases[..., 4:]]
+    before, between = plain[..., :_CH4], plain[..., _NH4:_ANION]
+    return [before, ch4, co2, between, anion, bases[..., :4], hco3, bases[..., 4:]]
