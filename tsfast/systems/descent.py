@@ -27,8 +27,8 @@ def eliminate(dense: np.ndarray, by_starts: Any, damping: float) -> tuple[np.nda
 # %% ../../nbs/systems/descent.ipynb #step
 def _step(
     shooting: Shooting, point: Point, system: np.ndarray, by_starts: Any, damping: float
-) -> tuple[Point, float]:
-    "A damped step, and the cost that the linear model expects. `system` is `[A | r]` in z."
+) -> tuple[list[Point], float]:
+    "A damped step, curved and straight, and the cost it promises. `system` is `[A | r]` in z."
     task, p = shooting.task, len(point.theta)
     on_theta, on_starts = damping * shooting.heft, damping * shooting.heft / len(point.starts)
     left, shifts = eliminate(system, by_starts, on_starts)
@@ -41,9 +41,10 @@ def _step(
         box = np.array([np.maximum(low - z, -1.5), np.minimum(high - z, 1.5)]) * size[:p] / size[p]
         small /= size
         move = lsq_linear(small[:p, :p], -small[:p, p], box, "bvls").x * size[p] / size[:p]
-    theta = np.clip(task.knee * np.sinh(z + move), task.lower, task.upper)
+    thetas = task.knee * np.sinh(z + move), point.theta + move * task.knee * np.cosh(z)
     starts = point.starts - (shifts @ np.r_[move, 1]).reshape(point.starts.shape) * shooting.scale
-    return Point(theta, starts), float(np.sum((left @ np.r_[move, 1]) ** 2))
+    points = [Point(np.clip(theta, task.lower, task.upper), starts) for theta in thetas]
+    return points, float(np.sum((left @ np.r_[move, 1]) ** 2))
 
 # %% ../../nbs/systems/descent.ipynb #descend
 class Trial(NamedTuple):
@@ -67,6 +68,17 @@ def evaluate(shooting: Shooting, point: Point, fallback: np.ndarray | None = Non
     return Trial(len(failed), cost, point, predicted)
 
 
+def _hold_strays(shooting: Shooting, trial: Trial, by_starts: Any) -> bool:
+    "Zero the columns of failed starts that are out of range; say if that changed anything."
+    low, high = shooting.task.system.state_range.T
+    failed = np.zeros((len(trial.point.starts), 1), bool)
+    failed[shooting.segment[np.isnan(trial.predicted)]] = True
+    strays = failed & ((trial.point.starts < low) | (trial.point.starts > high))
+    entries = strays.ravel()[by_starts.indices] & (by_starts.data != 0)
+    by_starts.data[entries] = 0
+    return bool(entries.any())
+
+
 def descend(
     shooting: Shooting, trial: Trial, tolerance: float, max_iter: int
 ) -> tuple[Trial, bool]:
@@ -80,13 +92,17 @@ def descend(
         by_starts.data *= shooting.scale[by_starts.indices % len(shooting.scale)]
         residuals = np.nan_to_num(shooting.residuals(point, trial.predicted))
         system = np.c_[by_theta * np.hypot(point.theta, shooting.task.knee), residuals]
-        for refusals in range(9):
-            proposal, expected = _step(shooting, point, system, by_starts, damping)
+        for refusals in range(12):
+            proposals, expected = _step(shooting, point, system, by_starts, damping)
             if np.isfinite(expected):
-                new = evaluate(shooting, proposal, point.starts)
+                new = evaluate(shooting, proposals[0])
+                if len(point.theta) and new.cost > 0.1 * trial.cost + 0.9 * expected:
+                    new = min(new, evaluate(shooting, proposals[1]), key=lambda t: t[:2])
                 if new[:2] < trial[:2]:
                     break
-            damping *= 4 * 2**refusals
+                if new.n_failed > trial.n_failed and _hold_strays(shooting, new, by_starts):
+                    continue
+            damping *= 4 * 2 ** min(refusals, 4)
         else:
             return trial, True  # what is left is below the solver's precision
         gain, promised = trial.cost - new.cost, max(trial.cost - expected, 1e-300)

@@ -263,7 +263,7 @@ def fit_parameters(
     x0: Any = None,  # known initial states: [n], or a dict of some; or a list, one for each record
     x0_guess: Any = None,  # likewise, but only a first guess
     noise_std: Mapping[str, float] | None = None,  # weights by output; by default estimated
-    n_attempts: int = 9,  # the most searches from different beginnings
+    n_attempts: int = 16,  # the most searches from different beginnings
     max_iter: int = 100,  # in each descent
     solver: Mapping[str, Any] | None = None,  # rtol, atol, method or max_steps of `simulate`
 ) -> ParameterFit:

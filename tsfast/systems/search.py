@@ -6,7 +6,9 @@
 __all__ = ['first_length', 'Solution', 'search']
 
 # %% ../../nbs/systems/search.ipynb #imports
+import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -108,7 +110,8 @@ def _amplification(shooting: Shooting, trial: Trial) -> float:
     return np.inf if trial.n_failed else float(np.nanmax(np.abs(change), initial=0)) / 1e-7
 
 
-def _climb(shooting: Shooting, trial: Trial, max_iter: int) -> Solution:
+def _climb(shooting: Shooting, trial: Trial, max_iter: int, to_beat: float) -> Solution | None:
+    "Descend with ever longer segments. Give up if even short ones cost more than `to_beat`."
     task, half_range = shooting.task, shooting.scale
     whole = max(len(run.y) for run in task.runs)
     while True:
@@ -116,11 +119,13 @@ def _climb(shooting: Shooting, trial: Trial, max_iter: int) -> Solution:
         trial, converged = descend(shooting, trial, 1e-5 if last else 3e-3, max_iter)
         if last:
             return Solution(shooting, trial, converged)
+        if trial.cost > to_beat or (trial.n_failed and to_beat < np.inf):
+            return None
         paths = shooting.trajectories(trial.point)
         paths = [np.where(np.isfinite(x), x, task.system.state_range.mean(axis=1)) for x in paths]
         scale = np.clip(np.concatenate(paths).std(axis=0), 1e-2 * half_range, 1e2 * half_range)
         for length in (whole, 6 * shooting.length, 2 * shooting.length):
-            longer = Shooting(task, length, scale, shooting.noise, shooting.tightness)
+            longer = Shooting(task, length, scale, shooting.noise, max(shooting.tightness, 1))
             new = evaluate(longer, Point(trial.point.theta, longer.starts_on(paths)))
             near = length <= 6 * shooting.length or new.cost < 2 * trial.cost
             if near and _amplification(longer, new) < (100 if len(longer.joined) else 1e4):
@@ -133,15 +138,33 @@ def _climb(shooting: Shooting, trial: Trial, max_iter: int) -> Solution:
             trial = evaluate(shooting, trial.point)
 
 # %% ../../nbs/systems/search.ipynb #attempts
-def _attempts(
-    task: FitTask, guess: np.ndarray, n_attempts: int
-) -> Iterator[tuple[int, np.ndarray]]:
+def _attempts(task: FitTask, guess: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     length, whole = first_length(task.runs), max(len(run.y) for run in task.runs)
-    yield from [(length, guess), (max(length // 4, 2), guess), (whole, guess)][:n_attempts]
+    lengths = list(dict.fromkeys(max(length // part, 2) for part in (1, 4, 20)))
+    yield from ((length, guess) for length in lengths)
     strides = np.sqrt(2 + np.arange(len(guess)) * np.e)
-    for k in range(1, n_attempts - 2 if len(guess) else 0):
-        factors = 30 ** ((2 * (k // 2 * strides + 0.9) % 2 - 1) * (-1) ** k)
-        yield length, np.clip(guess * factors, task.lower, task.upper)
+    for k in itertools.count():
+        if k == 4 or not len(guess):
+            yield whole, guess
+            if not len(guess):
+                return
+        reach, direction = (5, 30)[k % 4 // 2], (2 * (k // 2 + 1) * strides) % 2 - 1
+        yield (
+            lengths[k % len(lengths)],
+            np.clip(guess * reach ** (direction * (-1) ** k), task.lower, task.upper),
+        )
+
+
+def _with_step_limit(task: FitTask, best: Solution) -> FitTask:
+    "The task with a few times the solver steps that `best` needs, so that wild guesses fail fast."
+    old = best.shooting
+    for limit in (8, 32, 128, 512):
+        limited = replace(task, solver={"max_steps": limit} | task.solver)
+        if not evaluate(
+            Shooting(limited, old.length, old.scale, old.noise), best.trial.point
+        ).n_failed:
+            return replace(task, solver={"max_steps": 4 * limit} | task.solver)
+    return task
 
 
 def _only_noise_left(solution: Solution) -> bool:
@@ -165,30 +188,40 @@ def search(
     "The best minimum found, polished at a tight solver tolerance."
     half_range = np.ptp(task.system.state_range, axis=1) / 2
     found: list[tuple[float, Solution]] = []
-    for length, theta in _attempts(task, guess, n_attempts):
-        shooting = Shooting(task, length, half_range, task.spread if noise is None else noise)
+    for length, theta in itertools.islice(_attempts(task, guess), n_attempts):
+        limited = task if theta is guess else _with_step_limit(task, found[0][1])
+        shooting = Shooting(limited, length, half_range, task.spread if noise is None else noise)
         trial = _first_trial(shooting, theta, x0_guess)
+        scale = np.maximum(
+            half_range, trial.point.starts.std(axis=0)
+        )  # the data may leave the ranges
+        shooting = Shooting(limited, length, scale, shooting.noise, tightness=0.1 if found else 1)
+        trial = evaluate(shooting, trial.point)
         if not found:
             _find_knees(shooting, trial)
-        solution = _climb(shooting, trial, max_iter)
+        to_beat = min((2 * s.trial.cost for m, s in found if m < np.inf), default=np.inf)
+        if (solution := _climb(shooting, trial, max_iter, to_beat)) is None:
+            continue
         used = solution.shooting
         misfit = np.log(used.misfit(solution.trial.predicted)[used.channel]).mean()
         misfit = misfit if noise is None else np.log(solution.trial.cost + 1e-300) / 2
         found.append((np.inf if solution.trial.n_failed else misfit, solution))
         found.sort(key=lambda pair: pair[0])
         least, best = found[0]
-        agree = len(found) > 1 and found[1][0] < least + 0.005
+        ends = [np.arcsinh(s.trial.point.theta / task.knee) for m, s in found if m < least + 0.005]
+        votes = sum(np.abs(z - ends[0]).max(initial=0) < 0.2 for z in ends)
         shares = best.shooting.misfit(best.trial.predicted) / task.spread
-        if least < np.inf and (_only_noise_left(best) or (agree and shares.max() < 0.3)):
+        enough = 2 if used.n_data > 20_000 and shares.max() < 0.05 else 4
+        if least < np.inf and (_only_noise_left(best) or (votes >= enough and shares.max() < 0.3)):
             break
-    return best if best.trial.n_failed else _polish(best, noise, max_iter)
+    return best if best.trial.n_failed else _polish(task, best, noise, max_iter)
 
 # %% ../../nbs/systems/search.ipynb #polish
-def _polish(solution: Solution, noise: np.ndarray | None, max_iter: int) -> Solution:
+def _polish(task: FitTask, solution: Solution, noise: np.ndarray | None, max_iter: int) -> Solution:
     for _ in range(8):
         old, trial, _ = solution
         weights = old.misfit(trial.predicted) if noise is None else noise
-        shooting = Shooting(old.task, old.length, old.scale, weights, old.tightness, rtol=1e-8)
+        shooting = Shooting(task, old.length, old.scale, weights, old.tightness, rtol=1e-8)
         if (trial := evaluate(shooting, trial.point)).n_failed:
             break
         solution = Solution(shooting, *descend(shooting, trial, 1e-3 / shooting.n_data, max_iter))
