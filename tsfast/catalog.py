@@ -24,6 +24,8 @@ KINDS = {
     "pirnn": "tsfast.pinn.pirnn.PIRNN",
     "observer": "tsfast.observer.learned.LearnedObserver",
     "observer-network": "tsfast.observer.network.ObserverNetwork",
+    "digester-network": "tsfast.observer.pretraining.Adm1Observer",
+    "sliding-observer": "tsfast.observer.sliding.SlidingWindowObserver",
     "ukf": "tsfast.observer.ukf.UnscentedKalmanFilter",
     "fusion": "tsfast.observer.fusion.FusedEstimator",
 }
