@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..arrays import positive
-from ..models import check_counts
+from ..arrays import count, positive
 from .learned import LearnedObserver
 from .network import ObserverNetwork
 from .scenarios import Scenarios, box_scenarios, run_length, simulate_scenarios
@@ -30,6 +29,7 @@ from tsfast.observer.supervised import (
 )
 from ..systems import System
 from ..training import FreshBatches, Loaders, flat_cos
+from ..training.distributed import shared_seed
 
 # %% ../../nbs/observer/fit.ipynb #stride
 def choose_stride(readings: np.ndarray) -> int:
@@ -89,14 +89,14 @@ def fit_observer(
     limits = plausible(system.inputs, keep_zero=True)
     limits |= plausible({name: system.inputs[name] for name in input_noise})
     screen = Screen(sensors, system.input_names, input_limits=limits)
-    check_counts(steps=steps)
-    check_counts(16, n_scenarios=n_scenarios, n_samples=16 if n_samples is None else n_samples)
+    steps, n_scenarios = count("steps", steps), count("n_scenarios", n_scenarios, 16)
+    n_samples = None if n_samples is None else count("n_samples", n_samples, 16)
     dt = positive("dt", dt)
     if scenarios and n_samples:
         raise ValueError("n_samples is for the default scenarios; yours set their own length")
     if checkpoint is not None and seed is None:
         raise ValueError("checkpoint needs a seed, so that a resumed fit draws the same scenarios")
-    seed = int(torch.randint(2**31, ())) if seed is None else seed
+    seed = shared_seed(seed, device)
     rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
 
     draw = scenarios or box_scenarios(system, n_samples or run_length(system, dt, rng))
@@ -132,7 +132,8 @@ def fit_observer(
     dls = Loaders(batches, [data.batch(valid, generator, faults, n_rows=64)])
     learner = ObserverLearner(network, dls, n, show_bar=show_bar, seed=seed)
     learner.fit(n_epoch, 1e-2, schedule=flat_cos(0.3, warmup=0.03), checkpoint=checkpoint)
-    calibrate(network, data.batch(valid, generator, faults))
+    seen = data.batch(train[:128], generator, faults)
+    calibrate(network, data.batch(valid, generator, faults), seen=seen)
 
     observer = LearnedObserver(network, mean, std, screen, dt)
     complete = data.batch(test, generator, Faults(n, faults.absolute, gaps=False))

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..models import GRU, MLP, Scaler, check_counts, seeded
+from ..arrays import count as whole_number
+from ..models import GRU, MLP, Scaler, seeded
 from .familiarity import Familiarity
 from ..storage import Saved
 from ..systems import System
@@ -85,22 +86,23 @@ class ObserverNetwork(nn.Module):
         width, n_states = hidden if width is None else width, len(system.state_names)
         self.sizes = {"n_features": n_features, "hidden": hidden, "num_layers": num_layers}
         self.sizes |= {"stride": stride, "width": width}
-        check_counts(**self.sizes)
+        for name, size in self.sizes.items():
+            whole_number(name, size)
         self.x_ref = torch.as_tensor(x_ref, dtype=torch.float64).cpu().numpy().copy()
         if self.x_ref.shape != (n_states,) or not np.isfinite(self.x_ref).all():
             raise ValueError(f"x_ref must be finite with shape ({n_states},), got {x_ref}")
-        self.system, self.n_features, self.stride = system, n_features, stride
-        # Held as functions: as a submodule their float64 constants would be cast with the weights.
-        coordinates = Adm1Coordinates(system) if is_digester(system) else _Plain()
-        self._encode, self._decode = coordinates.encode, coordinates.decode
-        self.n_code = 37 if is_digester(system) else n_states
-        self._outputs = [self.n_code, n_states, n_features, n_features]
+        self.n_features, self.stride = n_features, stride
+        self.logarithmic = is_digester(system)
+        self.use_system(system)
+        self.n_code = 37 if self.logarithmic else n_states
+        self.output_sizes = [self.n_code, n_states, n_features, n_features]
         with seeded(seed):
             between = dropout if num_layers > 1 else 0.0
             self.gru = GRU(3 * n_features, hidden, num_layers, dropout=between)
-            self.head = MLP(hidden + 6 * n_features + 1, sum(self._outputs), width, 2, nn.SiLU)
-            self.skip = nn.Linear(hidden + 6 * n_features + 1, sum(self._outputs), bias=False)
+            self.head = MLP(hidden + 6 * n_features + 1, sum(self.output_sizes), width, 2, nn.SiLU)
+            self.skip = nn.Linear(hidden + 6 * n_features + 1, sum(self.output_sizes), bias=False)
         nn.init.zeros_(self.skip.weight)
+        self.adjustment = nn.Parameter(torch.zeros(2, n_features))
         self.dropout = nn.Dropout(dropout)
         self.scaler = Scaler(self.encode(torch.tensor(self.x_ref)), torch.ones(self.n_code), dtype)
         self.familiarity = Familiarity(n_features, hidden + n_features)
@@ -110,6 +112,17 @@ class ObserverNetwork(nn.Module):
         self.register_buffer("std_factor", torch.ones(n_states))
         self.register_buffer("fitted", torch.tensor(False))
         self.to(dtype)
+
+    def use_system(self, system: System) -> None:
+        "Read the coordinates with the constants of `system`."
+        # Held as functions: as a submodule, its float64 constants would be cast with the weights.
+        coordinates = Adm1Coordinates(system) if self.logarithmic else _Plain()
+        self.system, self._encode, self._decode = system, coordinates.encode, coordinates.decode
+
+    def adjust(self, features: Tensor) -> Tensor:
+        "`features` with the offset and slope that adaptation to a plant has found for each."
+        offset, slope = self.adjustment
+        return features.to(offset) + offset + slope * features.to(offset).nan_to_num(0.0)
 
     def encode(self, x: Tensor) -> Tensor:
         "The coordinates of states, not yet standardised. Give the digester's in float64."
@@ -123,7 +136,14 @@ class ObserverNetwork(nn.Module):
         return log_error.exp() * (self.scale * self.std_factor)
 
     def forward(self, u: Tensor) -> Tensor:
-        return self.decode(self.sweep(u).code)
+        return self.decode(self.read(u))
+
+    def read(self, u: Tensor) -> Tensor:
+        "The standardised coordinates for whole sequences."
+        if u.ndim != 3 or u.shape[-1] != self.n_features or not u.numel():
+            expected = f"[batch, time, {self.n_features}]"
+            raise ValueError(f"features must have shape {expected}, got {list(u.shape)}")
+        return self.sweep(self.adjust(u)).code
 
     def blank_memory(self, batch: int) -> Memory:
         n, size = self.n_features, self.sizes["hidden"] * self.sizes["num_layers"]
@@ -135,9 +155,6 @@ class ObserverNetwork(nn.Module):
         memory: Memory | None = None,  # from the end of a block; None starts afresh
         rows: Tensor | None = None,  # the samples to read out; None for all
     ) -> Readout:
-        if features.ndim != 3 or features.shape[-1] != self.n_features or not features.numel():
-            expected = f"[batch, time, {self.n_features}]"
-            raise ValueError(f"features must have shape {expected}, got {list(features.shape)}")
         (batch, length, _), stride = features.shape, self.stride
         features, memory = features.to(self.gain), memory or self.blank_memory(batch)
         rows = torch.arange(length, device=features.device) if rows is None else rows
@@ -186,7 +203,7 @@ class ObserverNetwork(nn.Module):
         kept = self.dropout(hidden) if self.dropout.training else hidden
         seen = torch.cat([kept, values, block + mean, jump, drift, count / self.stride], -1)
         code, log_error, ahead, log_miss = (self.head(seen) + self.skip(seen)).split(
-            self._outputs, -1
+            self.output_sizes, -1
         )
         summary = torch.cat([hidden, level], -1)
         log_error, log_miss = (log_error - 2).clamp(-25, 10), (log_miss - 2).clamp(-12, 5)

@@ -6,6 +6,7 @@
 __all__ = ['Faults', 'Batch', 'Sequences', 'set_scales', 'ObserverLearner', 'calibrate']
 
 # %% ../../nbs/observer/supervised.ipynb #imports
+import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -116,6 +117,7 @@ class Sequences:
 # %% ../../nbs/observer/supervised.ipynb #scales
 def set_scales(network: ObserverNetwork, sample: Batch) -> None:
     "Set the scales of a network that has none yet from a large training batch."
+    network.adjustment.data.zero_()  # simulations need none
     if network.fitted:
         return
     states = Scaler.from_data(sample.states, torch.float64)
@@ -150,14 +152,24 @@ class ObserverLearner(Learner):
         weight_decay: float = 0.0,
         **options: Any,  # of `Learner`
     ) -> None:
-        soap = partial(Soap, weight_decay=weight_decay)
+        if not weight_decay >= 0:
+            raise ValueError(f"weight_decay must not be negative, got {weight_decay}")
+        soap = partial(Soap, betas=(0.9, 0.95))
         super().__init__(network, dls, grad_clip=1.0, opt_func=soap, **options)
-        self.n_sensors = n_sensors
+        self.n_sensors, self.decay = n_sensors, weight_decay
+
+    def train_step(self, batch: Batch) -> dict[str, float]:
+        terms = super().train_step(batch)
+        if self.decay and math.isfinite(sum(terms.values())):
+            for weight in self.model.parameters():
+                weight.data.mul_(1 - self.optimizers[0].param_groups[0]["lr"] * self.decay)
+        return terms
 
     def state_loss(self, code: Tensor, batch: Batch) -> Tensor:
         known = ~batch.states[..., 0].isnan()
         error = code[known] - self.model.scaler(batch.coordinates[known])
-        return (error.abs().mean(0) + 1e-3).log().mean().exp()
+        unit, floor = (self.model.scaler.std, 0.1) if self.model.logarithmic else (1.0, 1e-3)
+        return (unit * error.abs().mean(0) + floor).log().mean().exp() - floor
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         network, n = self.model, self.n_sensors
@@ -179,10 +191,14 @@ def _end_to_end(parts: Sequence[Tensor]) -> Tensor:
 
 
 @torch.no_grad()
-def calibrate(network: ObserverNetwork, *held_out: Batch) -> None:
-    "Set the error bars and the familiarity thresholds from batches with all rows, in order."
+def calibrate(
+    network: ObserverNetwork,
+    *held_out: Batch,  # with all their rows, in order
+    seen: Batch | None = None,  # training sequences, which are familiar too
+) -> None:
+    "Set the error bars and the familiarity thresholds."
     found = []
-    for batch in held_out:
+    for batch in (*held_out, seen) if seen else held_out:
         features, states = batch.features.to(network.gain), batch.states.to(network.gain)
         out, burnin = network.eval().sweep(features), int(batch.rows[0])
         bars = out.log_error[:, burnin:].exp() * network.scale
@@ -190,6 +206,7 @@ def calibrate(network: ObserverNetwork, *held_out: Batch) -> None:
         miss = (features[:, 1:] - out.forecast[:, :-1]) * (-out.log_miss[:, :-1]).exp()
         out.summary[:, burnin:].masked_fill_(states[..., :1].isnan(), torch.nan)
         found.append((ratio, features, miss, out.summary))
-    ratio, *seen = map(_end_to_end, zip(*found, strict=True))
-    network.std_factor.copy_(torch.from_numpy(np.nanquantile(ratio[0].cpu(), 0.95, axis=0) / 2))
-    network.familiarity.fit(*seen)
+    ratios, *signs = zip(*found, strict=True)
+    ratio = _end_to_end(ratios[: len(held_out)])[0].cpu().numpy()
+    network.std_factor.copy_(torch.from_numpy(np.nanquantile(ratio, 0.95, axis=0) / 2))
+    network.familiarity.fit(*map(_end_to_end, signs))
