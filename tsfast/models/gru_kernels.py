@@ -37,6 +37,17 @@ def fast_tanh(x: float32) -> float32:
     return _ONE if y > _ONE else -_ONE if y < -_ONE else y
 
 # %% ../../nbs/models/gru_kernels.ipynb #forward
+_SERIAL_PRODUCT = 2**19 - 1  # multiplications up to which OpenBLAS stays on one thread
+
+
+@_kernel
+def _product(left: ndarray, right: ndarray, out: ndarray) -> None:
+    "`out = left @ right`, in blocks too small to be worth waking threads for at every step."
+    n_rows = max(8, _SERIAL_PRODUCT // right.size // 8 * 8)
+    for row in range(0, len(left), n_rows):
+        np.dot(left[row : row + n_rows], right, out[row : row + n_rows])
+
+
 @_kernel
 def _forward(
     x: ndarray,  # [time, input + 1, batch]
@@ -50,8 +61,8 @@ def _forward(
     size = gates.shape[2]
     a3, c3, flat = a.reshape(3, size), c.reshape(3, size), hidden.reshape(len(hidden), -1)
     for t in range(len(x)):
-        np.dot(w_ih, x[t], a)
-        np.dot(w_hh, hidden[t], c)
+        _product(w_ih, x[t], a)
+        _product(w_hh, hidden[t], c)
         g, h, h_next = gates[t % len(gates)], flat[t], flat[t + 1]
         for gate in range(2):
             for i in range(size):
@@ -86,7 +97,7 @@ _FADED = float32(1e-30)
 
 @_kernel
 def _add_product(total: ndarray, left: ndarray, right: ndarray, scratch: ndarray) -> None:
-    np.dot(left, right, scratch)
+    _product(left, right, scratch)
     for row in range(total.shape[0]):
         for column in range(total.shape[1]):
             total[row, column] += scratch[row, column]
@@ -125,10 +136,10 @@ def _backward(
         for gate in range(2):
             for i in range(size):
                 dc[gate, i] = da[gate, i]
-        np.dot(w_ih_t, d_a, d_x[t])
+        _product(w_ih_t, d_a, d_x[t])
         _add_product(d_ih[0], d_a, x[t].T, d_ih[1])
         _add_product(d_hh[0], d_c, hidden[t].T, d_hh[1])
-        np.dot(w_hh_t, d_c, d_a[:n_hidden])
+        _product(w_hh_t, d_c, d_a[:n_hidden])
         for i in range(size):
             back = dh[i] * g[1, i] + da[0, i]
             dh[i] = float32(0) if abs(back) < _FADED else back

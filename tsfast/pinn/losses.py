@@ -159,6 +159,8 @@ class PhysicsLoss(_WeightedPhysics):
         return self._total(input[..., :n_inputs], pred, target, n_skip)
 
 # %% ../../nbs/pinn/losses.ipynb #collocation
+_VALIDATION_RUNS = 32
+
 Generate = Callable[[int, int, torch.device], Tensor]
 
 
@@ -193,7 +195,8 @@ class CollocationLoss(_WeightedPhysics):
     def __call__(self, pred: Tensor, target: Tensor | None, input: Tensor) -> Tensor:
         if self.model is None:
             raise RuntimeError("a CollocationLoss runs only among a Learner's aux_losses")
-        u, states = self.draw(input, *input.shape[:2])
+        size = len(input) if self.model.training else max(len(input), _VALIDATION_RUNS)
+        u, states = self.draw(input, size, input.shape[1])
         y = self.model(u) if states is None else self.model(u, init_state=states)
         y = y[0] if isinstance(y, tuple) else y
         return self._total(u[..., : getattr(self.model, "n_inputs", None)], y, None, self.n_skip)
@@ -225,7 +228,10 @@ class _SystemCollocation(CollocationLoss):
     def __init__(self, residual: SystemResidual, **options: Any) -> None:
         self.system = residual.system
         self.input_ranges = list(self.system.inputs.values())
-        defaults = {"init_mode": "state_encoder", "output_ranges": self.system.state_range}
+        defaults: dict[str, Any] = {
+            "init_mode": "state_encoder",
+            "output_ranges": self.system.state_range,
+        }
         self.own_ranges = "output_ranges" not in options
         super().__init__(self._excite, residual, **(defaults | options))
 

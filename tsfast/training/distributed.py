@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['world_size', 'rank', 'join_group', 'average', 'average_gradients', 'copy_from_first', 'first_rank_values',
-           'own_batches']
+           'shared_seed', 'own_batches']
 
 # %% ../../nbs/training/distributed.ipynb #imports
 import atexit
@@ -15,6 +15,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+
+from ..arrays import count
 
 # %% ../../nbs/training/distributed.ipynb #group
 def _in_group() -> bool:
@@ -87,6 +89,14 @@ def first_rank_values(values: Sequence[float], device: torch.device) -> list[flo
     message = torch.tensor(values, dtype=torch.float64, device=device)
     copy_from_first([message])
     return message.tolist()
+
+
+def shared_seed(seed: int | None, device: torch.device | str = "cpu") -> int:
+    "Rank 0's `seed` on every rank, drawn from torch's global generator if it is None."
+    seed = int(torch.randint(2**31, ())) if seed is None else count("seed", seed, least=0)
+    message = torch.tensor(divmod(seed, 2**32), device=join_group(torch.device(device)))
+    copy_from_first([message])
+    return int(message[0]) * 2**32 + int(message[1])
 
 # %% ../../nbs/training/distributed.ipynb #own
 def own_batches(loader: Any, epoch: int) -> Any:

@@ -27,6 +27,7 @@ from tsfast.training.distributed import (
     first_rank_values,
     own_batches,
     rank,
+    shared_seed,
 )
 from .losses import name_of
 from .progress import Progress, describe
@@ -77,9 +78,7 @@ class Fit:
         if not self.n_batches:
             raise ValueError("there are no training batches")
         copy_from_first([*self.model.parameters(), *self.model.buffers()])
-        seed = torch.tensor(learner.seed, device=learner.device)
-        copy_from_first([seed])
-        learner.seed = int(seed)
+        learner.seed = shared_seed(learner.seed, learner.device)
 
         learner.params = [param for param in self.model.parameters() if param.requires_grad]
         made = learner.opt_func(learner.params, lr)
@@ -147,8 +146,8 @@ class Fit:
             terms = learner.train_step(to_device(batch, device, dtype))
             bar.step()
             if bad := [name for name, value in terms.items() if not math.isfinite(value)]:
-                for buffer, value in zip(statistics, before, strict=True):
-                    buffer.copy_(value)
+                for buffer, old in zip(statistics, before, strict=True):
+                    buffer.copy_(old)
                 skipped, self.fault = skipped + 1, " and ".join(map(repr, bad))
                 self.skipped_in_a_row += 1
                 if self.skipped_in_a_row >= MAX_SKIPPED:

@@ -71,10 +71,11 @@ class Learner:
             raise ValueError("model has no parameters to train")
         self.model, self.dls, self.loss_func = model, dls, loss_func
         self.model.to(join_group(self.device if device is None else torch.device(device)))
-        self.metrics, self.aux_losses = list(metrics or []), list(aux_losses or [])
+        self.metrics = list(metrics or [])
+        self.aux_losses: list[Any] = list(aux_losses or [])
         self.lr, self.n_skip, self.grad_clip, self.show_bar = lr, n_skip, grad_clip, show_bar
         self.opt_func, self.weight_decay = opt_func or self._adamw, weight_decay
-        self.seed = int(torch.randint(2**31, ())) if seed is None else seed
+        self.seed = int(torch.randint(2**31, ())) if seed is None else count("seed", seed, least=0)
         self.history = History()
         self.state: dict[str, Any] = {}  # a subclass's numbers and tensors; checkpointed
         self.params: list[nn.Parameter] = []  # those that the current fit trains
