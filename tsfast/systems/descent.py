@@ -48,7 +48,7 @@ def _step(
 
 # %% ../../nbs/systems/descent.ipynb #descend
 class Trial(NamedTuple):
-    "A point with its prediction. Fewer failed segments beat a lower cost."
+    "A point with its prediction. Fewer values lost to a failed run beat a lower cost."
 
     n_failed: int
     cost: float
@@ -65,7 +65,7 @@ def evaluate(shooting: Shooting, point: Point, fallback: np.ndarray | None = Non
         starts[failed] = fallback[failed]
         return evaluate(shooting, Point(point.theta, starts))
     cost = float(np.nansum(shooting.residuals(point, predicted) ** 2))
-    return Trial(len(failed), cost, point, predicted)
+    return Trial(int(np.isnan(predicted).sum()), cost, point, predicted)
 
 
 def _hold_strays(shooting: Shooting, trial: Trial, by_starts: Any) -> bool:
@@ -83,9 +83,10 @@ def descend(
     shooting: Shooting, trial: Trial, tolerance: float, max_iter: int
 ) -> tuple[Trial, bool]:
     "Step until no more than the share `tolerance` of the cost can be gained; say if it got there."
-    damping, slow = 1e-3 * trial.cost / shooting.heft, 0
+    damping, slow, q = 1e-3 * trial.cost / shooting.heft, 0, len(shooting.noise)
     for _ in range(max_iter):
-        if trial.cost <= 1e-18 * shooting.heft:
+        only_starts = len(trial.predicted) - trial.n_failed <= len(trial.point.starts) * q
+        if trial.cost <= 1e-18 * shooting.heft or (trial.n_failed and only_starts):
             return trial, True
         point = trial.point
         by_theta, by_starts = shooting.jacobian(point, trial.predicted)

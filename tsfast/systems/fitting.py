@@ -64,7 +64,8 @@ class ParameterFit:
         x0 = fit_parameters(self.system, head, [], self.hold, **options).x0[0]
         u, _ = record.match(self.system.input_names, self.system.output_names, partial=True)
         dt = record.dt_in(self.system.time_unit)
-        return self.system.observe(self.system.simulate(x0, u, dt, self.hold, rtol=1e-8), u)
+        solver = {"rtol": 1e-8, **(options.get("solver") or {})}
+        return self.system.observe(self.system.simulate(x0, u, dt, self.hold, **solver), u)
 
     def plot(self, max_n: int = 4) -> Any:
         "A figure of the fit and the residuals of each measured output, for `max_n` records."
@@ -139,7 +140,7 @@ class ParameterFit:
         return "\n".join(lines + [f"Caution: {line}" for line in self._cautions()])
 
 # %% ../../nbs/systems/fitting.ipynb #arguments
-MAX_SENSITIVITIES = 200_000_000  # measurements × (free constants + states); about 10 GB at the peak
+MAX_SENSITIVITIES = 200_000_000  # measurements × (free constants + states): 1.6 GB for each copy
 
 
 def _bounds(bounds: Mapping[str, Any], free: Sequence[str]) -> np.ndarray:

@@ -36,7 +36,8 @@ def first_length(runs: list[Run]) -> int:
                 correlation = np.fft.irfft(np.abs(spectrum) ** 2)[: len(signal)]
                 if np.abs(correlation[1:4]).max() > 0.25 * correlation[0]:  # more than noise
                     lag = 1 + int(np.argmax(correlation[1:] < 0.5 * correlation[1]))
-                    lengths.append(max(2 * lag, 2 * len(raw) // np.count_nonzero(~np.isnan(raw))))
+                    spacing = len(raw) / np.count_nonzero(~np.isnan(raw))
+                    lengths.append(int(2 * max(lag, float(spacing))))
     return max(min(lengths), 3)
 
 # %% ../../nbs/systems/search.ipynb #starts
@@ -138,7 +139,9 @@ def _climb(shooting: Shooting, trial: Trial, max_iter: int, to_beat: float) -> S
             trial = evaluate(shooting, trial.point)
 
 # %% ../../nbs/systems/search.ipynb #attempts
-def _attempts(task: FitTask, guess: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def _attempts(
+    task: FitTask, guess: np.ndarray, found: list[tuple[float, Solution]]
+) -> Iterator[tuple[int, np.ndarray]]:
     length, whole = first_length(task.runs), max(len(run.y) for run in task.runs)
     lengths = list(dict.fromkeys(max(length // part, 2) for part in (1, 4, 20)))
     yield from ((length, guess) for length in lengths)
@@ -148,11 +151,11 @@ def _attempts(task: FitTask, guess: np.ndarray) -> Iterator[tuple[int, np.ndarra
             yield whole, guess
             if not len(guess):
                 return
-        reach, direction = (5, 30)[k % 4 // 2], (2 * (k // 2 + 1) * strides) % 2 - 1
-        yield (
-            lengths[k % len(lengths)],
-            np.clip(guess * reach ** (direction * (-1) ** k), task.lower, task.upper),
-        )
+        direction = ((2 * (k // 2 + 1) * strides) % 2 - 1) * (-1) ** k
+        reach = (5, 3, 30)[k // 2 % 3]
+        centre = found[0][1].trial.point.theta if reach == 3 else guess
+        length = lengths[0 if reach == 3 else k % len(lengths)]
+        yield length, np.clip(centre * reach**direction, task.lower, task.upper)
 
 
 def _with_step_limit(task: FitTask, best: Solution) -> FitTask:
@@ -188,7 +191,7 @@ def search(
     "The best minimum found, polished at a tight solver tolerance."
     half_range = np.ptp(task.system.state_range, axis=1) / 2
     found: list[tuple[float, Solution]] = []
-    for length, theta in itertools.islice(_attempts(task, guess), n_attempts):
+    for length, theta in itertools.islice(_attempts(task, guess, found), n_attempts):
         limited = task if theta is guess else _with_step_limit(task, found[0][1])
         shooting = Shooting(limited, length, half_range, task.spread if noise is None else noise)
         trial = _first_trial(shooting, theta, x0_guess)

@@ -92,7 +92,8 @@ class Shooting:
         rtol: float = 1e-6,
     ) -> None:
         self.task, self.length, self.scale, self.noise = task, length, scale, noise
-        self.tightness, self.solver = tightness, {"rtol": rtol, "max_steps": 5000} | task.solver
+        self.tightness = tightness
+        self.solver: dict[str, Any] = {"rtol": rtol, "max_steps": 5000} | task.solver
         self.cuts = [_cut(run, length) for run in task.runs]
         self.first = np.cumsum([0, *(len(cut.rows) for cut in self.cuts)])  # of each run's segments
         self.measured = [

@@ -7,6 +7,7 @@ __all__ = ['TIME_NAMES', 'unit_of', 'find_name', 'locate', 'locate_clocks', 'Tab
            'decimal_mark', 'to_numbers']
 
 # %% ../../nbs/tsdata/columns.ipynb #imports
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -132,7 +133,7 @@ def readings(cell: Any) -> tuple[float, float]:
 
 
 def is_number(cell: Any) -> bool:
-    return not np.isnan(readings(cell)).all()
+    return not all(map(math.isnan, readings(cell)))
 
 
 def _read_twice(cells: Sequence[Any] | np.ndarray) -> np.ndarray:
@@ -160,7 +161,7 @@ def to_numbers(table: Table, name: str, decimal: str | None = None) -> np.ndarra
     for row in np.flatnonzero(np.isnan(point) & np.isnan(comma)):
         if not is_missing(cells[row]):
             raise ValueError(
-                f"{table.place(row)}, column {label!r}: "
+                f"{table.place(int(row))}, column {label!r}: "
                 f"the text {str(cells[row])[:40]!r} is not a number"
             )
     mark = decimal or _proven_mark(point, comma)
@@ -174,4 +175,4 @@ def to_numbers(table: Table, name: str, decimal: str | None = None) -> np.ndarra
                 "ambiguous, since its mark may group thousands; pass decimal='.' or decimal=','"
             )
     first, second = (comma, point) if mark == "," else (point, comma)
-    return np.where(np.isnan(first), second, first)
+    return np.asarray(np.where(np.isnan(first), second, first))

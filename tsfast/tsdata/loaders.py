@@ -156,6 +156,7 @@ def _sources(entry: Any) -> list[Record | Path]:
         file
         for file in sorted(path.rglob("*"))
         if file.suffix.lower() in SUFFIXES
+        and not file.name.lower().startswith(("readme", "license", "licence"))
         and not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)
     ]
 
@@ -236,7 +237,8 @@ def create_dls(
             return read_record(source, u, y, **reading)
         except NoTimeBase as error:  # a recurrent model can do without one
             untimed.append(error)
-            return read_record(source, u, y, **(reading | {"dt": 1.0}))
+            stepped: dict[str, Any] = reading | {"dt": 1.0}
+            return read_record(source, u, y, **stepped)
 
     splits = {split: [load(source) for source in found] for split, found in sources.items()}
     train = splits["train"]

@@ -129,9 +129,11 @@ def _agreed_step(dt: float | None, found: float | None) -> float:
 
 # %% ../../nbs/tsdata/reading.ipynb #rows
 def _drop_spacers(table: Table, timed: bool, driven: bool, empty_rows: str | None) -> None:
-    if timed:
-        table.keep(~np.logical_and.reduce([_blanks(cells) for cells in table.columns.values()]))
-    elif table.unsure is not None and table.unsure.any() and empty_rows != "missing":
+    if timed or driven:
+        filled = ~np.logical_and.reduce([_blanks(cells) for cells in table.columns.values()])
+        # Without a clock only the end may go, where other columns are longer than ours.
+        table.keep(filled if timed else np.logical_or.accumulate(filled[::-1])[::-1])
+    if not timed and table.unsure is not None and table.unsure.any() and empty_rows != "missing":
         if not driven and empty_rows is None:
             raise ValueError(
                 f"{table.place(int(table.unsure.argmax()))} is empty, which is ambiguous without "
@@ -147,8 +149,6 @@ def _read_channel(
 ) -> np.ndarray:
     values, label = to_numbers(table, name, decimal), table.labels[name]
     blank = np.isnan(values)
-    if blank.all():
-        raise ValueError(f"the column {label!r} holds no numbers")
     if is_input and bridged:
         blank[1:-1] = False
     if (bad := np.isinf(values) | (blank & is_input)).any():
@@ -197,6 +197,8 @@ def read_record(
             name: _read_channel(table, name, decimal, name in inputs.values(), bool(resample))
             for name in channels
         }
+        if all(np.isnan(values[name]).all() for name in outputs.values()):
+            raise ValueError(f"the columns {list(outputs.values())} hold no numbers")
         stamps, unit = None, None
         if clock:
             stamps, unit = _read_time(table, clock, decimal, dayfirst, time_format)

@@ -52,14 +52,14 @@ def _is_units(row: Sequence[Any]) -> bool:
 def _find_header(rows: Rows, names: Sequence[str], given: Sequence[str] | None) -> Header:
     best = Header([], 0, -1)
     for index, row in enumerate(rows):
-        filled = [cell for cell in row if not is_missing(cell)]
+        filled = [cell for cell in row if not is_missing(cell)][:50]
         is_data = 2 * sum(map(_is_value, filled)) > len(filled)
         if given is not None:
             if is_data and len(row) >= len(given):
                 return Header(list(given), index, len(names))
         elif best.matches == len(names) and is_data:
             break
-        elif filled:
+        elif filled and (not is_data or not best.labels or names[0] in row):
             labels = [" ".join(str(cell).split()) for cell in row]
             matches = sum(bool(find_name(name, labels)) for name in names)
             wider = sum(map(bool, labels)) > sum(map(bool, best.labels)) and not is_data
@@ -73,6 +73,9 @@ def _find_header(rows: Rows, names: Sequence[str], given: Sequence[str] | None) 
     return best
 
 # %% ../../nbs/tsdata/sheets.ipynb #body
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|mean|average|avg|min|max|std):?$", re.I)
+
+
 def _blank(column: Any) -> np.ndarray:
     blank = column.isna().to_numpy()
     if column.dtype.kind in "biuf":
@@ -100,6 +103,7 @@ def _collect(
             comment[:] = [isinstance(c, str) and c.startswith(("# ", "##", "//")) for c in first]
             alone = np.flatnonzero(blank[:, 1:].all(axis=1) & (width > 1))
             remark[alone] = [_is_remark(cell) for cell in first[alone]]
+            remark[-9:] |= np.array([_SUMMARY.match(str(c).strip()) for c in first[-9:]], bool)
         empty = blank.all(axis=1)
         misfit = ~blank[:, len(header.labels) :].all(axis=1) | (dense & blank[:, width - 1])
         if (misfit := misfit & ~(comment | remark | empty)).any():
@@ -107,13 +111,12 @@ def _collect(
                 f"{word} {number + misfit.argmax()} does not have the {width} fields of the "
                 "header; is the separator also used as a decimal mark, or inside a cell?"
             )
-        ours_blank = blank[:, list(at.values())].all(axis=1)
-        kinds.append(np.stack([comment, empty, remark, ours_blank]))
+        kinds.append(np.stack([comment, empty, remark]))
         for name, i in at.items():
             parts[name].append(frame[i].to_numpy(copy=True))
         number += len(frame)
-    comment, empty, remark, ours_blank = np.concatenate(kinds or [np.empty((4, 0), bool)], axis=1)
-    (data,) = np.nonzero(~(comment | remark | ours_blank))
+    comment, empty, remark = np.concatenate(kinds or [np.empty((3, 0), bool)], axis=1)
+    (data,) = np.nonzero(~(comment | remark | empty))
     if not len(data):
         raise ValueError(f"there are no values below the header ({word} {header.start})")
     keep = ~(comment | (empty & (not only_ours)))
@@ -141,8 +144,15 @@ def _positions(header: Header, names: Sequence[str], clocks: bool) -> dict[str, 
     return (locate_clocks(header.labels, list(at.values())) if clocks else {}) | at
 
 # %% ../../nbs/tsdata/sheets.ipynb #text
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_ENCODINGS += ["cp1252", "cp1250", "cp1251", "cp932", "gb18030"]
+_UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949"]
+
+
+def _encodings(names: Sequence[str]) -> list[str]:
+    "Unicode, and the first Windows code page in which the wanted names can be written."
+    text = "".join(names)
+    pages = [page for page in _CODE_PAGES if text.encode(page, "ignore").decode(page) == text]
+    return _UNICODE + pages[:1] + ["latin_1"] * text.isascii()
 
 
 def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
@@ -176,7 +186,9 @@ def read_text(
     import pandas as pd
     from charset_normalizer import from_path
 
-    encoding = getattr(from_path(path, cp_isolation=_ENCODINGS).best(), "encoding", None)
+    encoding = getattr(
+        from_path(path, threshold=9, cp_isolation=_encodings(names)).best(), "encoding", None
+    )
     if encoding is None:
         raise ValueError("this is not a text, Excel (.xlsx), HDF5 or MATLAB file")
     with open(path, encoding=encoding, errors="replace") as file:
@@ -184,7 +196,7 @@ def read_text(
     header, separator = _find_layout(lines, names, given)
     at = _positions(header, names, clocks)
     sample = _split(lines[header.start :], separator)
-    cells = [cell for row in sample[:200] for cell in row]
+    cells = [cell for row in sample for cell in row][:5000]
     mark = decimal or decimal_mark(cells)
     if mark is None and separator == ";" and any("," in c and is_number(c) for c in cells):
         mark = ","
@@ -248,7 +260,7 @@ def read_workbook(
     with book:
         options: dict[str, Any] = {"header": None, "dtype": object, "na_filter": False}
         heads = {
-            title: book.parse(title, nrows=HEAD_ROWS, **options).to_numpy().tolist()
+            title: pd.read_excel(book, title, nrows=HEAD_ROWS, **options).to_numpy().tolist()
             for title in (book.sheet_names if sheet is None else [sheet])
         }
         headers = {title: _find_header(rows, names, given) for title, rows in heads.items()}
@@ -258,7 +270,7 @@ def read_workbook(
         title = max(headers, key=lambda title: headers[title].matches)
         header = headers[title]
         at = _positions(header, names, clocks)
-        body = book.parse(title, **options).iloc[header.start :]
+        body = pd.read_excel(book, title, **options).iloc[header.start :]
     table = _collect([body], header, at, f"sheet {title!r}, row")
     table.decimal = decimal_mark([cell for row in heads[title][header.start :] for cell in row])
     return table

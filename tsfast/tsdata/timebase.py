@@ -186,6 +186,8 @@ def resampled(
 ) -> np.ndarray:
     "One channel, interpolated onto `grid`."
     known = ~np.isnan(values)
+    if not known.any():
+        return np.full(len(grid), np.nan)
     time, result = time[known], np.interp(grid, time[known], values[known])
     if usual is not None:
         after = time.searchsorted(grid)

@@ -1,0 +1,261 @@
+"""Files as people save them give the clean record, or an error with the place and the cause."""
+
+from datetime import datetime, timedelta
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.io import savemat
+
+from tsfast import Record, read_record
+
+N = 30
+TIME = np.arange(N) * 0.25
+U, X = np.round(3 * np.sin(TIME), 4), np.round(1200 + 7.3 * np.cos(TIME), 4)
+ROWS = np.c_[TIME, U, X].tolist()
+BODY = [",".join(map(str, row)) for row in ROWS]
+CLEAN = "\n".join(["time,force,x", *BODY]) + "\n"
+START = datetime(2024, 3, 12, 23, 59, 58)
+
+
+def write(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "run.csv").write_bytes(text.encode(encoding))
+    return tmp_path / "run.csv"
+
+
+def check(path, time="time", x="x", **options):
+    record = read_record(path, ["force"], {"x": x}, time, **options)
+    np.testing.assert_allclose(np.c_[record.u, record.y], np.c_[U, X], rtol=1e-14)
+    assert (record.dt, record.u_names, record.y_names) == (0.25, ("force",), ("x",))
+
+
+def with_stamps(form, header="time"):
+    stamps = [form(START + timedelta(seconds=t)) for t in TIME]
+    return "\n".join([f"{header};force;x", *map("{};{};{}".format, stamps, U, X)])
+
+
+def with_line(number, line):
+    lines = CLEAN.splitlines()
+    lines[number - 1 : number] = [] if line is None else [line]
+    return "\n".join(lines)
+
+
+TEXTS = {
+    "clean": CLEAN,
+    "german": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs and decimal commas": CLEAN.replace(",", "\t").replace(".", ","),
+    "spaces": "# " + CLEAN.replace(",", "   "),
+    "numpy header": "# " + CLEAN,
+    "padded": CLEAN.replace(",", " , "),
+    "quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "quoted decimal commas": '"'
+    + CLEAN.replace(",", '"|"').replace("\n", '"\n"')[:-1].replace(".", ",").replace("|", ","),
+    "thousands": CLEAN.replace(",", ";")
+    .replace(".", ",")
+    .replace(";1", ";1.")
+    .replace(";1.,", ";1,"),
+    "case and units": CLEAN.replace("time,force,x", "Time [s],FORCE (N),X/m"),
+    "units row": CLEAN.replace("x\n", "x\ns,N,m\n"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "trailing separators": CLEAN.replace("\n", ",,\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "title": 'sep=,\nBench 4, 12" rig\nChannels:,time,force,x\nDate,2024-03-12\n\n' + CLEAN,
+    "empty rows": CLEAN.replace("\n1.0,", "\n\n,,\n  \n1.0,") + ",,\n\n",
+    "comments": CLEAN.replace("\n1.0,", "\n# paused, see notes, p. 2, top\n1.0,") + "End of log\n",
+    "totals": CLEAN + "Total,1,2\n",
+    "text columns": "\n".join(["id,time,force,x,note", *(f'a,{b},"ok, fine"' for b in BODY)]),
+    "minus sign": CLEAN.replace("-", "−"),
+    "iso": with_stamps(lambda t: t.isoformat() + "Z"),
+    "day first": with_stamps(lambda t: f"{t:%d/%m/%Y %H:%M:%S.%f}"),
+    "month first": with_stamps(lambda t: f"{t.month}/{t.day}/{t:%y %I:%M:%S.%f %p}"),
+    "dotted": with_stamps(lambda t: f"{t:%d.%m.%Y %H:%M:%S,%f}"),
+    "month name": with_stamps(lambda t: f"{t:%d-%b-%Y %H:%M:%S.%f}"),
+    "clock past midnight": with_stamps(lambda t: f"{t:%H:%M:%S.%f}"),
+    "date and clock": with_stamps(lambda t: f"{t:%Y-%m-%d;%H:%M:%S.%f}", "Date;Time"),
+    "epoch": with_stamps(lambda t: 1.7e9 + (t - START).total_seconds()),
+}
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_text_variants_give_the_clean_record(tmp_path, name):
+    path = write(tmp_path, TEXTS[name])
+    check(path)
+    check(path, time=None)
+
+
+@pytest.mark.parametrize(
+    "label, encoding",
+    [("Länge °é µm", e) for e in ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"]]
+    + [("otáčky", "cp1250"), ("угол", "cp1251"), ("угол", "utf-8"), ("温度", "cp932")],
+)
+def test_encodings(tmp_path, label, encoding):
+    check(write(tmp_path, CLEAN.replace("x", label), encoding), x=label)
+
+
+FAULTS = {
+    "gap": (with_line(8, None), "line 8: a gap in time"),
+    "reversal": (with_line(8, "0.3,1,1"), "line 8: time goes backwards"),
+    "repeat": (with_line(8, "1.25,1,1"), "line 8: time repeats"),
+    "text": (with_line(8, "1.5,1,err"), "line 8, column 'x': the text 'err'"),
+    "blank input": (with_line(8, "1.5,,1"), "line 8, column 'force': an input cannot be blank"),
+    "blank time": (with_line(8, ",1,1"), "line 8: the time .* is blank"),
+    "infinite": (with_line(8, "1.5,1,inf"), "line 8, column 'x'"),
+    "shifted": (with_line(8, "1.5,1,2,3"), "line 8 does not have the 3 fields"),
+    "short": (with_line(8, "1.5,1").replace(",", " "), "line 8 does not have the 3 fields"),
+    "missing": (CLEAN.replace("x", "z"), r"'x' is missing; there are \['time', 'force', 'z'\]"),
+    "doubled": ("time,force,x,x\n0,1,2,3\n", "'x' is ambiguous"),
+    "no header": ("\n".join(BODY), "header="),
+    "header alone": ("time,force,x\n", "no values"),
+    "empty": ("", "empty"),
+    "day or month": ("time,force,x\n01/02/2024,1,1\n02/02/2024,1,1\n", "line 3.*day against month"),
+    "no such date": ("time,force,x\n2024-02-29,1,1\n2024-02-30,1,1\n", "line 3: '2024-02-30'"),
+    "hours or minutes": ("time,force,x\n10:00,1,1\n10:01,1,1\n", "time_format="),
+    "thousands or decimals": ("time\tforce\tx\n0\t1\t1,200\n1\t1\t1,300\n", "line 2.*decimal="),
+    "a lost day": (
+        "date,time,force,x\n"
+        + "".join(f"2024-01-0{d},0{h}:00:00,1,1\n" for d, h in [(1, 1), (1, 2), (1, 3), (2, 4)]),
+        "line 5: a gap",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_faults_are_named_with_file_and_place(tmp_path, name):
+    text, message = FAULTS[name]
+    with pytest.raises(ValueError, match=f"run.csv: .*{message}"):
+        read_record(write(tmp_path, text), "force", "x", "time")
+
+
+def test_options_settle_what_the_file_leaves_open(tmp_path):
+    def read(name, **options):
+        return read_record(write(tmp_path, FAULTS[name][0]), "force", "x", "time", **options)
+
+    assert read("day or month", dayfirst=True).dt == 86400
+    assert read("hours or minutes", time_format="%H:%M").dt == 60
+    assert read("thousands or decimals", decimal=".").y[0, 0] == 1200
+    assert read("thousands or decimals", decimal=",").y[0, 0] == 1.2
+    assert read("blank input", resample=True).u[6, 0] == pytest.approx((U[5] + U[7]) / 2)
+    check(write(tmp_path, FAULTS["no header"][0]), header=["time", "force", "x"])
+
+
+def test_a_given_dt_does_not_hide_a_gap_or_another_sample_time(tmp_path):
+    path = write(tmp_path, FAULTS["gap"][0])
+    with pytest.raises(ValueError, match="a gap in time"):
+        read_record(path, "force", "x", dt=0.25)
+    assert len(read_record(path, "force", "x", time=False, dt=0.25)) == N - 1
+    with pytest.raises(ValueError, match="sample time is 0.25, but dt=0.5"):
+        read_record(write(tmp_path, CLEAN), "force", "x", "time", dt=0.5)
+
+
+def test_resampling_keeps_the_time_axis(tmp_path):
+    record = read_record(write(tmp_path, FAULTS["gap"][0]), "force", "x", resample=True)
+    np.testing.assert_allclose(record.y[:, 0], np.where(np.arange(N) == 6, np.nan, X))
+    finer = read_record(write(tmp_path, CLEAN), "force", "x", resample=0.125)
+    np.testing.assert_allclose(finer.y[1::2, 0], (X[1:] + X[:-1]) / 2)
+    with pytest.raises(ValueError, match="rows; expected from 2 to"):
+        read_record(write(tmp_path, CLEAN), "force", "x", resample=1e-12)
+
+
+@pytest.mark.parametrize("blank", ["", " ", "NaN", "#N/A", "-"])
+@pytest.mark.parametrize("row", [0, 6, N - 1])
+def test_a_blank_measurement_is_nan(tmp_path, blank, row):
+    path = write(tmp_path, with_line(row + 2, f"{TIME[row]},{U[row]},{blank}"))
+    expected = np.where(np.arange(N) == row, np.nan, X)
+    np.testing.assert_allclose(read_record(path, "force", "x").y[:, 0], expected)
+    np.testing.assert_allclose(read_record(path, y="x", time=False, dt=1).y[:, 0], expected)
+
+
+def test_an_empty_row_without_a_clock_is_not_guessed(tmp_path):
+    path = write(tmp_path, "x\n1,5\n\n2,5\n")
+    with pytest.raises(ValueError, match="line 3 is empty"):
+        read_record(path, y="x", dt=1)
+    assert read_record(path, y="x", dt=1, empty_rows="skip").y.tolist() == [[1.5], [2.5]]
+    assert np.isnan(read_record(path, y="x", dt=1, empty_rows="missing").y[1, 0])
+    assert len(read_record(write(tmp_path, "x,v\n1,2\n\n3,4\n"), y=["x", "v"], dt=1)) == 2
+
+
+def test_late_text_is_found_beyond_the_first_piece(tmp_path):
+    header, row = "x" + ",c" * 499, "1" + ",0" * 499
+    path = write(tmp_path, "\n".join([header, *[row] * 4100, "1O" + row[1:]]))
+    with pytest.raises(ValueError, match="line 4102, column 'x': the text '1O'"):
+        read_record(path, y="x", dt=1)
+
+
+@settings(derandomize=True, deadline=None, max_examples=20)
+@given(
+    dt=st.sampled_from([1e-4, 0.005, 0.02, 4.0, 900.0]),
+    jitter=st.floats(0, 0.2),
+    lost=st.integers(1, 198),
+    seed=st.integers(0, 99),
+)
+def test_jitter_is_averaged_out_and_a_lost_row_is_not(tmp_path_factory, dt, jitter, lost, seed):
+    path = tmp_path_factory.getbasetemp() / "jitter.csv"
+    time = dt * (50 + np.arange(200) + np.random.default_rng(seed).uniform(-jitter, jitter, 200))
+    frame = pd.DataFrame({"t": time, "x": np.arange(200.0)})
+    frame.to_csv(path)
+    assert read_record(path, y="x").dt == dt
+    frame.drop(lost).to_csv(path)
+    with pytest.raises(ValueError, match=f"line {lost + 2}: a gap"):
+        read_record(path, y="x")
+
+
+def test_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the run"])
+    sheet = book.create_sheet("Log")
+    for row in [[], ["Bench 4"], [None, " Time", "Force", "X", "Note"], []]:
+        sheet.append(row)
+    for t, u, x in ROWS:
+        typed = str(x).replace(".", ",") if t == 1 else x
+        sheet.append([None, START + timedelta(seconds=t), u, typed, "ok"])
+    book.save(path := tmp_path / "run.xlsx")
+    check(path)
+    book.copy_worksheet(sheet)["D7"] = "broken"
+    book.save(path)
+    with pytest.raises(ValueError, match="choose with sheet="):
+        check(path)
+    check(path, sheet="Log")
+    with pytest.raises(ValueError, match="sheet 'Log Copy', row 7, column 'X'"):
+        check(path, sheet="Log Copy")
+
+
+def test_hdf5(tmp_path):
+    stamps = [(START + timedelta(seconds=t)).isoformat() for t in TIME]
+    layouts = [
+        {"force": U, "x": X, "dt": 0.25},
+        {"run/Force": U[:, None], "run/X": X[None], "run/time": stamps},
+        {"log": np.rec.fromarrays([TIME, U, X], names="t,force,x")},
+    ]
+    for layout in layouts:
+        with h5py.File(path := tmp_path / "run.h5", "w") as file:
+            file.update(layout)
+        check(path, time=None)
+    with h5py.File(path, "w") as file:
+        file.update({"force": U, "x": X[1:]})
+    with pytest.raises(ValueError, match="run.h5: the channels differ in length"):
+        check(path, time=None)
+
+
+def test_matlab(tmp_path):
+    path = tmp_path / "run.mat"
+    savemat(path, {"force": U, "x": X[:, None], "Ts": 0.25, "who": "bench 4"})
+    check(path, time=None)
+    savemat(path, {"log": {"time": TIME, "force": U, "y": np.c_[U, X]}})
+    check(path, x="y[1]")
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".mat", ".xlsx", ".xls", ".csv"])
+def test_a_broken_file_is_refused_by_name(tmp_path, suffix):
+    (path := tmp_path / f"run{suffix}").write_bytes(np.random.default_rng(0).bytes(999))
+    with pytest.raises(ValueError, match=f"run{suffix}: "):
+        check(path)
+
+
+def test_records_from_frames_and_masked_arrays():
+    record = Record(pd.DataFrame({"force": U}), np.ma.masked_greater(X, 1207), dt=0.25)
+    assert record.u_names == ("force",)
+    np.testing.assert_array_equal(np.isnan(record.y[:, 0]), X > 1207)
