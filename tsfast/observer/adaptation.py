@@ -57,6 +57,14 @@ class Objective:
         return (inner * (2 * size - inner)).sum() / max(1, size.numel())
 
 # %% ../../nbs/observer/adaptation.ipynb #learner
+def _is_biased(errors: Tensor) -> Tensor:
+    "For each channel, whether the mean passes a third of the scatter plus 3 standard errors."
+    errors = errors.flatten(0, 1)
+    mean, n = errors.nanmean(0), errors.isfinite().sum(0)
+    scatter = (errors - mean).square().nanmean(0).sqrt()
+    return mean.abs() > scatter * (1 / 3 + 3 / n.sqrt())
+
+
 class AdaptationLearner(Learner):
     "Trains an `ObserverNetwork` on loaders of `Log`."
 
@@ -72,6 +80,7 @@ class AdaptationLearner(Learner):
     ) -> None:
         super().__init__(network.eval(), dls, opt_func=self._adam, **options)
         self.objective, self.all_weights = objective, all_weights or not network.fitted
+        self.free = torch.zeros_like(network.adjustment, dtype=torch.bool)
         with torch.no_grad():
             self.start = self._states(next(iter(dls.valid)))[0]
         x, system = self.start.flatten(0, 1).cpu().numpy(), network.system
@@ -82,18 +91,20 @@ class AdaptationLearner(Learner):
     def _adam(self, params: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
         adjustment = self.model.adjustment
         weights = [p for p in params if p is not adjustment and self.all_weights]
-        return torch.optim.Adam([{"params": [adjustment], "lr": 100 * lr}, {"params": weights}], lr)
+        optimizer = torch.optim.Adam([adjustment], 100 * lr)
+        optimizer.add_param_group({"params": weights, "lr": lr})
+        return optimizer
 
     def _states(self, log: Log) -> tuple[Tensor, Tensor]:
-        "The states in float64, and each sensor's mean forecast miss."
+        "The states in float64, and the forecast's miss of each reading."
         n, network = log.readings.shape[-1], self.model
         adjusted = network.adjust(log.features)
-        features = torch.cat([adjusted[..., :n], adjusted[..., n:].detach()], -1)
+        features = torch.where(self.free, adjusted, adjusted.detach())
         # Dropout would only add noise to the few parameters of a pre-trained network.
         network.dropout.train(network.training and self.all_weights)
         out = network.sweep(features, log.memory)
         miss = (features[:, 1:] - out.forecast[:, :-1]) * (-out.log_miss[:, :-1].detach()).exp()
-        return network.decode(out.code.double()), miss[..., :n].nan_to_num(0.0).clamp(-8, 8).mean(1)
+        return network.decode(out.code.double()), miss[..., :n].clamp(-8, 8)
 
     def losses(self, batch: Log) -> dict[str, Tensor]:
         goal, n, terms = self.objective, self.model.n_code, {}
@@ -101,7 +112,8 @@ class AdaptationLearner(Learner):
         if goal.lambda_meas:
             residual = goal.residual(x, batch.readings)[batch.readings.isfinite()]
             terms["meas"] = goal.lambda_meas * goal.penalty(residual)
-            terms["consistency"] = goal.lambda_meas * 10 * self.model.fitted * miss.square().mean()
+            lean = miss.nan_to_num(0.0).mean(1).square().mean()
+            terms["consistency"] = goal.lambda_meas * 10 * self.model.fitted * lean
         if goal.lambda_phys:
             f = batch.rate(x)[:, :-1]
             residual = (x.diff(dim=1) / goal.dt - f) / f.detach().abs().maximum(self.rate_floor)
@@ -112,10 +124,15 @@ class AdaptationLearner(Learner):
         return terms
 
     @torch.no_grad()
-    def is_biased(self, log: Log) -> bool:
-        "Whether some sensor's mean residual passes a third of its scatter plus 3 standard errors."
-        x = self._states(log)[0]
-        residual = self.objective.residual(x, log.readings.to(x)).flatten(0, 1)
-        mean, n = residual.nanmean(0), residual.isfinite().sum(0)
-        scatter = (residual - mean).square().nanmean(0).sqrt()
-        return bool((mean.abs() > scatter * (1 / 3 + 3 / n.sqrt())).any())
+    def select_sensors(self, log: Log, every: bool = False) -> bool:
+        "Free the gains of the sensors that disagree with the network. Returns whether any does."
+        network, (x, miss) = self.model, self._states(log)
+        readings, n = log.readings.to(x), log.readings.shape[-1]
+        biased = _is_biased(self.objective.residual(x, readings))
+        # The features are a straight line in the readings, which gives the place of 0 on it.
+        y, f = readings.flatten(0, 1), log.features[..., :n].to(x).flatten(0, 1)
+        spread = (y - y.nanmean(0)).abs().nanmean(0) / (f - f.nanmean(0)).abs().nanmean(0)
+        zero = f.nanmean(0) - y.nanmean(0) / spread
+        self.free[:n] = (biased | _is_biased(miss) | every) & zero.isfinite()
+        network.zero[:n] = torch.where(self.free[:n], zero, network.zero[:n])
+        return bool(biased.any())

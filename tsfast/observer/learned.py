@@ -22,6 +22,8 @@ from ..storage import Saved
 class LearnedObserver(Estimator):
     "Streams readings through a trained `ObserverNetwork`."
 
+    memory: torch.Tensor  # [1, memory_size], all that is kept between samples
+
     def __init__(
         self,
         network: ObserverNetwork,

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..arrays import count as whole_number
+from ..arrays import count
 from ..models import GRU, MLP, Scaler, seeded
 from .familiarity import Familiarity
 from ..storage import Saved
@@ -30,7 +30,7 @@ class Memory(NamedTuple):
     block: Tensor  # [batch, 2 * features], that block's mean of the held values and the mask
     held: Tensor  # [batch, features]
     total: Tensor  # [batch, 2 * features], the open block's summed departure from `block`
-    count: Tensor  # [batch, 1], the samples in the open block
+    filled: Tensor  # [batch, 1], the samples in the open block
 
 
 class Readout(NamedTuple):
@@ -63,6 +63,7 @@ class ObserverNetwork(nn.Module):
     "Maps standardised features [batch, time, n_features] to states [batch, time, n_states]."
 
     gain: Tensor  # magnifies the differences of each feature
+    zero: Tensor  # where the physical value 0 lies, for the features that have been adjusted
     scale: Tensor  # the RMS of each state
     spread: Tensor  # the standard deviation of each state
     std_factor: Tensor  # turns the head's expected error into a calibrated standard deviation
@@ -87,10 +88,10 @@ class ObserverNetwork(nn.Module):
         self.sizes = {"n_features": n_features, "hidden": hidden, "num_layers": num_layers}
         self.sizes |= {"stride": stride, "width": width}
         for name, size in self.sizes.items():
-            whole_number(name, size)
+            count(name, size)
         self.x_ref = torch.as_tensor(x_ref, dtype=torch.float64).cpu().numpy().copy()
         if self.x_ref.shape != (n_states,) or not np.isfinite(self.x_ref).all():
-            raise ValueError(f"x_ref must be finite with shape ({n_states},), got {x_ref}")
+            raise ValueError(f"x_ref must be finite with shape ({n_states},), got {x_ref!r}")
         self.n_features, self.stride = n_features, stride
         self.logarithmic = is_digester(system)
         self.use_system(system)
@@ -102,10 +103,11 @@ class ObserverNetwork(nn.Module):
             self.head = MLP(hidden + 6 * n_features + 1, sum(self.output_sizes), width, 2, nn.SiLU)
             self.skip = nn.Linear(hidden + 6 * n_features + 1, sum(self.output_sizes), bias=False)
         nn.init.zeros_(self.skip.weight)
-        self.adjustment = nn.Parameter(torch.zeros(2, n_features))
+        self.adjustment = nn.Parameter(torch.zeros(n_features))
         self.dropout = nn.Dropout(dropout)
         self.scaler = Scaler(self.encode(torch.tensor(self.x_ref)), torch.ones(self.n_code), dtype)
         self.familiarity = Familiarity(n_features, hidden + n_features)
+        self.register_buffer("zero", torch.zeros(n_features))
         self.register_buffer("gain", torch.ones(n_features))
         self.register_buffer("scale", torch.tensor(abs(self.x_ref) + 1e-8))
         self.register_buffer("spread", self.scale.clone())
@@ -120,9 +122,10 @@ class ObserverNetwork(nn.Module):
         self.system, self._encode, self._decode = system, coordinates.encode, coordinates.decode
 
     def adjust(self, features: Tensor) -> Tensor:
-        "`features` with the offset and slope that adaptation to a plant has found for each."
-        offset, slope = self.adjustment
-        return features.to(offset) + offset + slope * features.to(offset).nan_to_num(0.0)
+        "`features` with each physical value scaled, as adaptation to a plant has found it."
+        features = features.to(self.zero)
+        size = (features.nan_to_num(0.0) - self.zero) / (self.zero.square() + 1).sqrt()
+        return features + self.adjustment * size
 
     def encode(self, x: Tensor) -> Tensor:
         "The coordinates of states, not yet standardised. Give the digester's in float64."
@@ -164,44 +167,44 @@ class ObserverNetwork(nn.Module):
         start = memory.hidden.unflatten(1, (self.sizes["num_layers"], -1)).transpose(0, 1)
         digest = self._digest(blocks[:, 1:], blocks.diff(dim=1))
         hidden = torch.cat([start[-1, :, None], self.gru(digest, start.contiguous())[0]], 1)
-        block, count = blocks[:, rows // stride], (rows % stride + 1)[:, None].to(values)
-        total = sums.flatten(1, 2)[:, rows] - count * block
-        count = count.expand(batch, -1, -1)
-        return self._read(hidden[:, rows // stride], block, values[:, rows], total, count)
+        block, filled = blocks[:, rows // stride], (rows % stride + 1)[:, None].to(values)
+        total = sums.flatten(1, 2)[:, rows] - filled * block
+        filled = filled.expand(batch, -1, -1)
+        return self._read(hidden[:, rows // stride], block, values[:, rows], total, filled)
 
     def tick(self, features: Tensor, memory: Memory) -> tuple[Readout, Memory]:
         "The readout for one sample [batch, n_features], and the memory after it."
         fresh = ~features.isnan()
         held = torch.where(fresh, features, memory.held)
         values = torch.cat([held, fresh.to(held.dtype)], -1)
-        total, count = memory.total + values - memory.block, memory.count + 1
+        total, filled = memory.total + values - memory.block, memory.filled + 1
         layers = memory.hidden.chunk(self.sizes["num_layers"], -1)
-        readout = self._read(layers[-1], memory.block, values, total, count)
+        readout = self._read(layers[-1], memory.block, values, total, filled)
         change = total / self.stride
         block = memory.block + change
         stepped = [self._digest(block, change)]
         for state, weights in zip(layers, self.gru.all_weights, strict=True):
             stepped.append(torch.gru_cell(stepped[-1], state, *weights))
-        full = count >= self.stride
+        full = filled >= self.stride
         return readout, Memory(
             torch.where(full, torch.cat(stepped[1:], -1), memory.hidden),
             torch.where(full, block, memory.block),
             held,
             total.masked_fill(full, 0.0),
-            count.masked_fill(full, 0.0),
+            filled.masked_fill(full, 0.0),
         )
 
     def _digest(self, block: Tensor, change: Tensor) -> Tensor:
         return torch.cat([block, (change[..., : self.n_features] * self.gain).tanh()], -1)
 
     def _read(
-        self, hidden: Tensor, block: Tensor, values: Tensor, total: Tensor, count: Tensor
+        self, hidden: Tensor, block: Tensor, values: Tensor, total: Tensor, filled: Tensor
     ) -> Readout:
         n = self.n_features
-        level, held, mean = block[..., :n], values[..., :n], total / count
+        level, held, mean = block[..., :n], values[..., :n], total / filled
         jump, drift = ((held - level) * self.gain).tanh(), (mean[..., :n] * self.gain).tanh()
         kept = self.dropout(hidden) if self.dropout.training else hidden
-        seen = torch.cat([kept, values, block + mean, jump, drift, count / self.stride], -1)
+        seen = torch.cat([kept, values, block + mean, jump, drift, filled / self.stride], -1)
         code, log_error, ahead, log_miss = (self.head(seen) + self.skip(seen)).split(
             self.output_sizes, -1
         )

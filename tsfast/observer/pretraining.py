@@ -154,7 +154,7 @@ def _faults(dataset: ObserverDataset, noise_std: ArrayLike | None, gaps: bool) -
         np.zeros(len(names)) if noise_std is None else as_channels("noise_std", noise_std, names)
     )
     if noise.shape != (len(names),) or not ((noise >= 0) & (noise < np.inf)).all():
-        raise ValueError(f"noise_std needs a number from 0 up for each of {names}, got {noise_std}")
+        raise ValueError(f"noise_std needs a number from 0 up for each of {names}, got {noise}")
     absolute = np.pad(noise, (0, len(dataset.feat_std) - len(names))) / dataset.feat_std
     return Faults(len(names), torch.tensor(absolute), gaps=gaps)
 
@@ -221,7 +221,7 @@ def pretrain_observer(
     learner = kinds[one_of("loss", loss, kinds)](
         observer, dls, faults.n_sensors, weight_decay, show_bar=verbose, seed=seed
     )
-    seen = data.batch(some(train, 256, generator), generator, faults)
+    seen = data.batch(some(train, 256, generator), generator, replace(faults, gaps=False))
     set_scales(observer, seen)
     start = learner.validate()[0]
     schedule = flat_cos(0.5)

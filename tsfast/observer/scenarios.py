@@ -39,8 +39,8 @@ def random_inputs(
 # %% ../../nbs/observer/scenarios.ipynb #box
 def run_length(system: System, dt: float, rng: np.random.Generator) -> int:
     "The number of samples in which every state can cross its range a few times: 128 to 4096."
-    x = rng.uniform(*system.state_range.T, (512, len(system.state_names)))
-    u = rng.uniform(*system.input_range.T, (512, len(system.input_names)))
+    ranges = (system.state_range, system.input_range)
+    x, u = (rng.uniform(r[:, 0], r[:, 1], (512, len(r))) for r in ranges)
     rates = np.sqrt(np.nanmean(system.rhs(x, u) ** 2, 0)) / np.ptp(system.state_range, axis=1) * 2
     return int(np.clip(6 / (dt * rates[rates > 0].min(initial=np.inf)), 128, 4096))
 

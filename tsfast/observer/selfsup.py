@@ -78,7 +78,7 @@ def _log(
 
 def _adapt(learner: AdaptationLearner, log: Log, epochs: int, lr: float, force: bool) -> None:
     epochs, lr = count("epochs", epochs), positive("lr", lr)
-    if force or learner.all_weights or learner.is_biased(log):
+    if learner.select_sensors(log, every=force) or force or learner.all_weights:
         with suppress(TrainingDiverged):  # the learner has put the best weights back
             learner.fit_flat_cos(epochs, lr, pct_start=0.5)
 

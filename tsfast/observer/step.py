@@ -117,7 +117,7 @@ class QuickStep:
         *past, forecast, precision, streak, lean, doubt = (after[part] for part in self.slices)
         raw = ((np.concatenate([y, u]) - self.mean) / self.spread).clip(-1e9, 1e9)
         raw = raw.astype(after.dtype)
-        raw += w["adjustment"][0] + w["adjustment"][1] * raw
+        raw += w["adjustment"] * (raw - w["zero"]) / np.hypot(w["zero"], 1)
         features = np.minimum(np.maximum(raw, w["familiarity.low"]), w["familiarity.high"])
         present = ~np.isnan(raw)
         outside = present & (features != raw)
@@ -147,7 +147,7 @@ class QuickStep:
 
     def _tick(self, features: np.ndarray, *memory: np.ndarray) -> tuple[list, np.ndarray]:
         "`ObserverNetwork.tick`, changing `memory` in place."
-        hidden, block, held, total, count = memory
+        hidden, block, held, total, filled = memory
         w, n, stride, fresh = self.w, len(held), self.network.stride, ~np.isnan(features)
         np.copyto(held, features, where=fresh)
         values, layers = (
@@ -155,16 +155,16 @@ class QuickStep:
             hidden.reshape(-1, self.network.sizes["hidden"]),
         )
         total += values - block
-        count += 1
-        mean = total / count
+        filled += 1
+        mean = total / filled
         changes = np.tanh(np.stack([held - block[:n], mean[:n]]) * w["gain"])
-        out = seen = np.concatenate([layers[-1], values, block + mean, *changes, count / stride])
+        out = seen = np.concatenate([layers[-1], values, block + mean, *changes, filled / stride])
         for k in (0, 2):
             out = w[f"head.{k}.weight"] @ out + w[f"head.{k}.bias"]
             out *= expit(out)
         out = w["head.4.weight"] @ out + w["head.4.bias"] + w["skip.weight"] @ seen
         summary = np.concatenate([layers[-1], block[:n]])
-        if count[0] >= stride:
+        if filled[0] >= stride:
             block += mean
             below = np.concatenate([block, changes[1]])
             for k, state in enumerate(layers):
@@ -175,5 +175,5 @@ class QuickStep:
                 reset, keep = expit(new[:2] + old[:2])
                 state += (1 - keep) * (np.tanh(new[2] + reset * old[2]) - state)
                 below = state
-            total[:], count[:] = 0, 0
+            total[:], filled[:] = 0, 0
         return [out[part] for part in self.outputs], summary

@@ -17,6 +17,7 @@ import torch
 from ..arrays import positive
 from .screening import Flags, Screen, by_channel
 from ..storage import Saved
+from ..tsdata import Record
 
 # %% ../../nbs/observer/streaming.ipynb #estimate
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,9 @@ def stack_estimates(estimates: Sequence[OnlineEstimate]) -> tuple[np.ndarray, np
     return np.array([e.state for e in estimates]), np.array([e.std for e in estimates])
 
 # %% ../../nbs/observer/streaming.ipynb #estimator
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
+
+
 class Estimator(ABC):
     "A causal state estimator: one reading and one input in, one estimate out."
 
@@ -68,7 +72,10 @@ class Estimator(ABC):
         return estimate
 
     def run(self, y: Any, u: Any = None) -> list[OnlineEstimate]:
-        "`step` through a log of shape [time, channel], carrying on from the samples so far."
+        "`step` through a `Record`, or arrays [time, channel], after the samples so far."
+        if isinstance(y, Record) and u is None:
+            self._check_sample_time(y)
+            u, y = y.match(self.input_names, self.sensor_names, partial=True)
         y = by_channel(y, self.sensor_names, "the measurements", ndim=2)
         if u is None and not self.input_names:
             u = np.empty((len(y), 0))
@@ -76,6 +83,16 @@ class Estimator(ABC):
         if len(u) != len(y):
             raise ValueError(f"the log has {len(y)} rows of measurements and {len(u)} of inputs")
         return [self.step(y_k, u_k) for y_k, u_k in zip(y, u, strict=True)]
+
+    def _check_sample_time(self, record: Record) -> None:
+        "A record counts time in the system's unit or, if it had time stamps, in seconds."
+        unit = getattr(getattr(self, "system", None), "time_unit", "")
+        factors = [1, *([_SECONDS[unit]] if unit in _SECONDS else _SECONDS.values())]
+        if not np.isclose(record.dt, self.dt * np.array(factors), rtol=0.01, atol=0).any():
+            raise ValueError(
+                f"{record.name} is sampled every {record.dt:g}, and the estimator needs "
+                f"dt={self.dt:g}{unit}; resample the record"
+            )
 
     def reset(self) -> None:
         "Start afresh."

@@ -39,7 +39,7 @@ class Faults:
             std = std + self.relative * (features - self.zero).abs()
         noisy = features + std * torch.randn(features.shape, generator=generator)
         if self.gaps:
-            lost = self._lost(*features.shape[:2], generator)
+            lost = self._lost(len(features), features.shape[1], generator)
             noisy[..., : self.n_sensors].masked_fill_(lost, torch.nan)
         return noisy.to(features.dtype)
 
@@ -207,6 +207,6 @@ def calibrate(
         out.summary[:, burnin:].masked_fill_(states[..., :1].isnan(), torch.nan)
         found.append((ratio, features, miss, out.summary))
     ratios, *signs = zip(*found, strict=True)
-    ratio = _end_to_end(ratios[: len(held_out)])[0].cpu().numpy()
-    network.std_factor.copy_(torch.from_numpy(np.nanquantile(ratio, 0.95, axis=0) / 2))
+    pooled = _end_to_end(ratios[: len(held_out)])[0].cpu().numpy()
+    network.std_factor.copy_(torch.from_numpy(np.nanquantile(pooled, 0.95, axis=0) / 2))
     network.familiarity.fit(*map(_end_to_end, signs))
