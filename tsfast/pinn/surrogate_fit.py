@@ -22,6 +22,7 @@ from .surrogate_checks import calibrate, measure
 from .surrogate_data import Steps, StepSampler
 from ..systems.system import System
 from ..training import FreshBatches, Learner, Loaders, flat_cos
+from ..training.distributed import shared_seed
 from ..training.soap import Soap
 
 # %% ../../nbs/pinn/surrogate_fit.ipynb #learner
@@ -130,7 +131,7 @@ def fit_surrogate(
     if not isinstance(system, System):
         raise TypeError(f"system must be a System, got {type(system).__name__}")
     dt, tolerance, vary = positive("dt", dt), positive("tolerance", tolerance), dict(vary or {})
-    seed = int(torch.randint(2**31, ())) if seed is None else count("seed", seed, least=0)
+    seed = shared_seed(seed, device or "cpu")
     sampler = StepSampler(system, dt, hold, vary, np.random.default_rng(seed))
     n, n_in = sampler.n, len(sampler.ranges)
     if n_in > MAX_DIMENSIONS:
