@@ -47,7 +47,7 @@ class _Layer(torch.autograd.Function):
     def forward(ctx: Any, record: bool, *inputs: Tensor) -> Tensor:
         from tsfast.models.gru_kernels import run_forward
 
-        out, tape = run_forward(*(tensor.detach().numpy() for tensor in inputs), record=record)
+        out, tape = run_forward(record, *(tensor.detach().numpy() for tensor in inputs))
         ctx.save_for_backward(*inputs, *map(torch.from_numpy, tape))
         return torch.from_numpy(out)
 

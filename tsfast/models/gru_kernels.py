@@ -111,7 +111,7 @@ def _backward(
     w_hh_t: ndarray,  # [hidden, 3 hidden]
     hidden: ndarray,
     gates: ndarray,
-    d_x: ndarray,  # [time, input, batch]
+    d_x: ndarray,  # [time, input, batch], or empty if it is not wanted
     d_h: ndarray,  # [hidden, batch]; zero, and in the end the gradient of the start
     d_ih: ndarray,  # [2, 3 hidden, input + 1]: the sum, which starts at zero, and scratch
     d_hh: ndarray,  # [2, 3 hidden, hidden + 1], likewise
@@ -136,7 +136,8 @@ def _backward(
         for gate in range(2):
             for i in range(size):
                 dc[gate, i] = da[gate, i]
-        _product(w_ih_t, d_a, d_x[t])
+        if len(d_x):
+            _product(w_ih_t, d_a, d_x[t])
         _add_product(d_ih[0], d_a, x[t].T, d_ih[1])
         _add_product(d_hh[0], d_c, hidden[t].T, d_hh[1])
         _product(w_hh_t, d_c, d_a[:n_hidden])
@@ -152,10 +153,12 @@ def sweep_backward(
     w_hh: ndarray,
     hidden: ndarray,
     gates: ndarray,
+    *,
+    with_x: bool = True,  # False leaves the gradient of `x` empty
 ) -> tuple[ndarray, ...]:
     "The gradients of `x` (without its ones), `h0`, `w_ih` and `w_hh`."
     n_time, n_hidden, n_batch = d_out.shape
-    d_x = np.empty((n_time, x.shape[1] - 1, n_batch), float32)
+    d_x = np.empty((n_time if with_x else 0, x.shape[1] - 1, n_batch), float32)
     d_h = np.zeros((n_hidden, n_batch), float32)
     d_ih, d_hh = np.zeros((2, *w_ih.shape), float32), np.zeros((2, *w_hh.shape), float32)
     d_a, d_c = np.empty((2, 3 * n_hidden, n_batch), float32)
@@ -173,13 +176,13 @@ def _copy_in_time(target: ndarray, source: ndarray) -> None:
 
 
 def run_forward(
+    record: bool,  # keep what the backward pass needs
     x: ndarray,  # [batch, time, input]
     h0: ndarray,  # [batch, hidden]
     w_ih: ndarray,
     w_hh: ndarray,
     b_ih: ndarray,
     b_hh: ndarray,
-    record: bool,
 ) -> tuple[ndarray, tuple[ndarray, ...]]:
     "The hidden states `[batch, time, hidden]` of one layer, and the tape for `run_backward`."
     n_batch, n_time, n_input = x.shape

@@ -43,7 +43,9 @@ Piece = tuple[int, int, bool]
 class _Compiled(torch.autograd.Function):
     @staticmethod
     def run(model: "PIRNN", u: Tensor, y: Tensor, pieces: list[Piece]) -> Tensor:
-        weights = (*model.rnn.all_weights[0], *model.encoder.parameters(), model.head.weight)
+        rnn, (first, _, last) = model.rnn, model.encoder
+        weights = [rnn.weight_ih_l0, rnn.weight_hh_l0, rnn.bias_ih_l0, rnn.bias_hh_l0]
+        weights += [first.weight, first.bias, last.weight, last.bias, model.head.weight]
         return _Compiled.apply((model, u, y, pieces, torch.is_grad_enabled()), *weights)
 
     @staticmethod
@@ -177,7 +179,7 @@ class PIRNN(SequenceModel):
             if init_state.shape != (len(x), self.n_outputs):
                 expected = [len(x), self.n_outputs]
                 raise ValueError(f"init_state must be {expected}, got {list(init_state.shape)}")
-            if not init_state.isfinite().all():
+            if not math.isfinite(init_state.detach().sum()):
                 require_finite("init_state", as_array("init_state", init_state), self.y_names)
         inputs_only = init_state is not None and x.shape[-1] == self.n_inputs
         names = self.u_names if inputs_only else self.u_names + self.y_names
@@ -187,7 +189,7 @@ class PIRNN(SequenceModel):
                 f"x must be [batch, time, {len(names)}] with the channels {names} and at least "
                 f"{rows} rows, or the inputs alone with init_state; got shape {list(x.shape)}"
             )
-        if not x[..., : self.n_inputs].sum().isfinite():
+        if not math.isfinite(x.detach()[..., : self.n_inputs].sum()):
             require_finite("x", as_array("x", x[..., : self.n_inputs]), self.u_names)
 
     @torch.no_grad()

@@ -63,7 +63,9 @@ class CompiledRun:
             d_read = np.concatenate([-d_last[None], d_y[row:stop]])
             head += (d_read @ hidden[:, :-1].transpose(0, 2, 1)).sum(0)
             d_hidden = self.head.T @ d_read
-            _, d_code, d_ih, d_hh = sweep_backward(d_hidden[1:], x, *self.cell, hidden, gates)
+            _, d_code, d_ih, d_hh = sweep_backward(
+                d_hidden[1:], x, *self.cell, hidden, gates, with_x=False
+            )
             d_code += d_hidden[0]
             d_inner = self.w2.T @ d_code * (1 - inner * inner)
             ih += d_ih

@@ -113,5 +113,5 @@ def generate_excitation_signals(
         rows = kinds == kind
         signals[rows] = shapes[kind](_Draws(rng, time, share, frequency[rows], uniform[rows]))
     signals *= np.where(rng.random((n, 1)) < 0.5, -amplitude, amplitude)
-    signals = signals.reshape(batch_size, n_inputs, seq_length).transpose(0, 2, 1).copy()
-    return torch.as_tensor(signals, dtype=torch.get_default_dtype(), device=device)
+    batch = signals.reshape(batch_size, n_inputs, seq_length).transpose(0, 2, 1).copy()
+    return torch.as_tensor(batch, dtype=torch.get_default_dtype(), device=device)
