@@ -104,10 +104,8 @@ class Solution(NamedTuple):
 def _amplification(shooting: Shooting, trial: Trial) -> float:
     "By how much a segment magnifies a small change of its start."
     theta, starts = trial.point
-    nudge = 1e-7 * shooting.scale * np.cos(1 + np.arange(len(shooting.scale)))
-    change = (
-        shooting.predict(Point(theta, starts + np.abs(nudge))) - trial.predicted
-    ) * shooting.unit
+    nudge = 1e-7 * shooting.scale * np.abs(np.cos(1 + np.arange(len(shooting.scale))))
+    change = (shooting.predict(Point(theta, starts + nudge)) - trial.predicted) * shooting.unit
     return np.inf if trial.n_failed else float(np.nanmax(np.abs(change), initial=0)) / 1e-7
 
 
@@ -163,9 +161,8 @@ def _with_step_limit(task: FitTask, best: Solution) -> FitTask:
     old = best.shooting
     for limit in (8, 32, 128, 512):
         limited = replace(task, solver={"max_steps": limit} | task.solver)
-        if not evaluate(
-            Shooting(limited, old.length, old.scale, old.noise), best.trial.point
-        ).n_failed:
+        shooting = Shooting(limited, old.length, old.scale, old.noise)
+        if not evaluate(shooting, best.trial.point).n_failed:
             return replace(task, solver={"max_steps": 4 * limit} | task.solver)
     return task
 
@@ -195,9 +192,8 @@ def search(
         limited = task if theta is guess else _with_step_limit(task, found[0][1])
         shooting = Shooting(limited, length, half_range, task.spread if noise is None else noise)
         trial = _first_trial(shooting, theta, x0_guess)
-        scale = np.maximum(
-            half_range, trial.point.starts.std(axis=0)
-        )  # the data may leave the ranges
+        # The data may leave the working ranges.
+        scale = np.maximum(half_range, trial.point.starts.std(axis=0))
         shooting = Shooting(limited, length, scale, shooting.noise, tightness=0.1 if found else 1)
         trial = evaluate(shooting, trial.point)
         if not found:
