@@ -65,7 +65,7 @@ def with_checkpoint(path, kill):
 
 
 def every_learner():
-    """Where no seed is given, the ranks start from different random numbers."""
+    """Nothing here is seeded, so the ranks start from different random numbers."""
     spring, quiet = mass_spring_damper(), {"show_bar": False}
     dls = tsfast.create_dls(["u"], ["x", "v"], DATA, win_sz=20, bs=4, n_batches_train=3)
     physics = [PhysicsLoss(spring), CollocationLoss.from_system(spring)]
@@ -84,11 +84,9 @@ def every_learner():
         learner.fit(2)
     small = {"n_scenarios": 32, "n_samples": 32, "hidden": 4, "steps": 4, **quiet}
     models = {
-        "surrogate": tsfast.fit_surrogate(spring, 0.1, seed=0, n_steps=4, tolerance=1.0, **quiet),
+        "surrogate": tsfast.fit_surrogate(spring, 0.1, n_steps=4, tolerance=1.0, **quiet),
         "observer": tsfast.fit_observer(spring, 0.1, {"x": 0.02}, **small),
-        "world": tsfast.fit_world_model(
-            spring, 4, seed=0, dt=0.1, max_horizon=2, batch_size=8, **quiet
-        ),
+        "world": tsfast.fit_world_model(spring, 4, dt=0.1, max_horizon=2, batch_size=8, **quiet),
     }
     trained = {name: outcome(learner) for name, learner in learners.items()}
     saved = {name: model.to_saved() for name, model in models.items()}
