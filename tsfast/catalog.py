@@ -13,6 +13,7 @@ from typing import Any
 
 from .arrays import one_of
 from .storage import read_saved, write_saved
+from .training.distributed import rank
 
 # %% ../nbs/catalog.ipynb #kinds
 KINDS = {
@@ -40,7 +41,8 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
         classes = ", ".join(known.rpartition(".")[2] for known in KINDS.values())
         hint = " Of a learner, save its model or as_rollout()." if hasattr(obj, "fit") else ""
         raise TypeError(f"a {type(obj).__name__} cannot be saved; expected one of {classes}.{hint}")
-    write_saved(path, kinds[0], obj.to_saved())
+    if rank() == 0:  # under torchrun every process holds the same model
+        write_saved(path, kinds[0], obj.to_saved())
 
 
 def load(
