@@ -142,7 +142,11 @@ def _world(world: WorldModel) -> _Plan:
     inputs = {"state": torch.ones(3, *layout.shape), "horizon": torch.ones(3)} | _examples(
         ranges, torch.float32
     )
-    about = {"dt": world.frame_dt, "ranges": ranges, "max_horizon": world.max_horizon}
+    about: dict[str, Any] = {
+        "dt": world.frame_dt,
+        "ranges": ranges,
+        "max_horizon": world.max_horizon,
+    }
     about["channels"] = {"state": layout.channels, "params": list(layout.params)}
     about["envelope"] = {end: values.tolist() for end, values in vars(world.envelope).items()}
     if world.gate:

@@ -6,6 +6,7 @@
 __all__ = ['WIDTH', 'EDGE', 'PackedStep', 'can_compile', 'pack_step', 'roll']
 
 # %% ../../nbs/pinn/compiled.ipynb #imports
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -27,10 +28,19 @@ def _padded(size: int, multiple: int = WIDTH) -> int:
     return -(-size // multiple) * multiple
 
 
+def _blocks(size: int) -> Iterator[tuple[int, int]]:
+    "The start and width of each block. LLVM is slow on widths that are no power of two."
+    start = 0
+    while start < size:
+        width = max(width for width in (64, 32, WIDTH) if width <= size - start)
+        yield start, width
+        start += width
+
+
 def _pack_layer(weight: np.ndarray, bias: np.ndarray, n_in: int) -> list[np.ndarray]:
     table = np.zeros((1 + n_in, _padded(len(bias))), bias.dtype)
     table[0, : len(bias)], table[1 : 1 + weight.shape[1], : len(bias)] = bias, weight.T
-    return [table[:, start : start + 64].ravel() for start in range(0, len(bias), 64)]
+    return [table[:, start : start + width].ravel() for start, width in _blocks(table.shape[1])]
 
 
 def _emit_block(weights: Memory, source: Memory, n_in: int, width: int) -> Any:
@@ -51,8 +61,7 @@ def _emit_layer(
     weights: Memory, source: Memory, n_in: int, target: Memory, n_out: int, last: bool
 ) -> Memory:
     "Emit one layer, and return the weights that follow it."
-    for start in range(0, n_out, 64):
-        width = min(64, n_out - start)
+    for start, width in _blocks(n_out):
         total = _emit_block(weights, source, n_in, width)
         target.at(start).store(total if last else tanh(total))
         weights = weights.at((1 + n_in) * width)

@@ -45,7 +45,8 @@ class SurrogatePINNLearner(Learner):
         self.generate_pinn_input, self.residual_func = generate_pinn_input, residual_func
         # The sampler draws from torch's global generator, which the Learner seeds.
         train = FreshBatches(lambda _: self._draw(), count("steps_per_epoch", steps_per_epoch))
-        super().__init__(model, Loaders(train), device=device, **({"opt_func": Soap} | options))
+        options.setdefault("opt_func", Soap)
+        super().__init__(model, Loaders(train), device=device, **options)
         with seeded(mix_seed(self.seed)):
             self.dls.valid = [self._draw() for _ in range(count("val_steps", val_steps))]
 

@@ -122,7 +122,8 @@ class Rollout(nn.Module):
         require_finite("cond", held)
         shape = (*held.shape[:-1], n)
         start, held = (
-            np.require(a if start.ndim == 2 else a[None], requirements="CW") for a in (start, held)
+            np.require(a if start.ndim == 2 else a[None], requirements=["C", "W"])
+            for a in (start, held)
         )
         if self.compiles_for(x0, cond) or not held.shape[1]:
             states, step = np.empty((*held.shape[:2], n)), self.packed()

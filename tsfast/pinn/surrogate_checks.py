@@ -22,11 +22,13 @@ RISK = 0.002
 
 
 def trust_threshold(scores: np.ndarray, wrong: np.ndarray, risk: float = RISK) -> float:
-    "The largest threshold such that at most a share `risk` of all steps is below it and wrong."
-    allowed, of_wrong = int(risk * len(scores)), np.sort(scores[wrong & np.isfinite(scores)])
-    if len(of_wrong) > allowed:
-        return float(of_wrong[allowed])
-    return 2 * float(scores[np.isfinite(scores)].max(initial=0))
+    "A threshold such that at most a share `risk` of all steps is below it and wrong."
+    seen = np.isfinite(scores)
+    allowed, of_wrong = int(risk * len(scores)), np.sort(scores[wrong & seen])
+    if not len(of_wrong):
+        return 2 * float(scores[seen].max(initial=0))
+    cheap = max(of_wrong[0], np.quantile(scores[seen], 0.99))
+    return float(min(cheap, of_wrong[allowed]) if len(of_wrong) > allowed else cheap)
 
 # %% ../../nbs/pinn/surrogate_checks.ipynb #calibrate
 def _rms(values: np.ndarray) -> np.ndarray:

@@ -87,7 +87,8 @@ def gather_runs(
     require_finite("x0", x0, states)
     require_finite("u", u, inputs)
     u, p = (
-        np.require(a, requirements="CW") for a in (u[None] if u.ndim == 2 else u, np.atleast_2d(p))
+        np.require(a, requirements=["C", "W"])
+        for a in (u[None] if u.ndim == 2 else u, np.atleast_2d(p))
     )
     return Runs(np.broadcast_to(x0, (batch, n)), u, p, bool(sizes))
 

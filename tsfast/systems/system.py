@@ -235,10 +235,11 @@ class System:
             array = array if single else np.broadcast_to(array, (*shape, array.shape[-1]))
             rows.append(
                 np.require(
-                    array.reshape(1 if single else len(out), array.shape[-1]), requirements="CW"
+                    array.reshape(1 if single else len(out), array.shape[-1]),
+                    requirements=["C", "W"],
                 )
             )
-        evaluate_rows(address_of(graph), *rows, out)
+        evaluate_rows(address_of(graph), rows[0], rows[1], rows[2], out)
         return out.reshape(*shape, len(graph.results))
 
     def to_saved(self) -> Saved:
