@@ -79,7 +79,8 @@ class Adm1TorchParams:
 
     def with_q_ad(self, q_ad: float | Tensor) -> Self:
         """A copy with more or less of the same mix."""
-        return replace(self, q_ad=q_ad, **{g: dict(getattr(self, g)) for g in PARAM_GROUPS})
+        groups: dict[str, Any] = {group: dict(getattr(self, group)) for group in PARAM_GROUPS}
+        return replace(self, q_ad=q_ad, **groups)
 
     def with_feed(self, feed: ArrayLike) -> Self:
         """A copy with the flow and the mix of `feed [..., n_inputs]`, in t/d."""

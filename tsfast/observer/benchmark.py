@@ -154,7 +154,8 @@ def _try_once(
     rows = np.flatnonzero(_shows(outputs_of(start), first))
     if not len(rows):
         return {}
-    kept, ids = {}, list(rngs)
+    ids = list(rngs)
+    kept: dict[int, tuple[np.ndarray, ...]] = {}
     for row, states in zip(rows, run(start, feed, DT, rows), strict=True):
         outputs = outputs_of(states)
         if _shows(outputs[-1], last) and _shows(outputs, throughout).all():

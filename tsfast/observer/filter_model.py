@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from ..arrays import as_array, as_channels, interval, known_names, require_finite
-from .unscented import Gaussian, covariance_root
+from .unscented import Gaussian, covariance_root, joint_root
 from ..systems.adm1_constants import STATE_NAMES
 from ..systems.adm1_coordinates import Adm1Coordinates
 from ..systems.adm1_model import is_digester, operating_point
@@ -40,7 +40,7 @@ class FilterModel:
         self.names = (*system.state_names, *self.track)
         self._logged = np.array([low > 0 for low, _ in self.track.values()], dtype=bool)
         self._coordinates = Adm1Coordinates(system) if is_digester(system) else None
-        defaults = {"method": "stiff", "rtol": 1e-3} if self._coordinates else {}
+        defaults = {"method": "stiff", "rtol": 1e-2, "max_steps": 200} if self._coordinates else {}
         self.solver = {"max_steps": 2000, **defaults, **solver}
 
     def _through(self, direction: str, values: np.ndarray) -> np.ndarray:
@@ -77,6 +77,21 @@ class FilterModel:
         """All the system's outputs at the points z."""
         states, params = self._split(z)
         return self.system.observe(states, u, params)
+
+    def doubt(self, belief: Gaussian, prior: Gaussian) -> Gaussian:
+        """`belief` with its covariance moved a little towards that of knowing nothing."""
+        # A digester's states are too closely tied to each other to be scattered one by one.
+        blank = np.diag(self.spread()) * (0.1 if self._coordinates else 1)
+        root = joint_root(0.98**0.5 * belief.root, 0.02**0.5 * np.hstack([prior.root, blank]))
+        return Gaussian(belief.mean, root)
+
+    def is_impossible(self, belief: Gaussian) -> bool:
+        """Whether `belief` has left what the plant can be. Only for a digester is that known."""
+        if self._coordinates is None:
+            return False
+        states, log_spread = self.decode(belief.mean)[: self.n], np.linalg.norm(belief.root, axis=1)
+        alkalinity = self.system.observe(states)[self.system.output_names.index("TAC")]
+        return bool(states.max() > 500 or alkalinity < -10 or log_spread.max() > 4)
 
     def _ends(self) -> np.ndarray:
         return self._encode_params(np.array(list(self.track.values())).reshape(-1, 2).T)

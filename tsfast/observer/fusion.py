@@ -26,7 +26,7 @@ from ..systems.adm1_model import is_digester
 def _check_omega(omega: ArrayLike) -> np.ndarray:
     weights = as_array("omega", omega)
     if not ((weights >= 0) & (weights <= 1)).all():
-        raise ValueError(f"omega must lie between 0 and 1, got {omega}")
+        raise ValueError(f"omega must lie between 0 and 1, got {weights}")
     return weights
 
 

@@ -21,20 +21,22 @@ class InnovationWatch:
     def reset(self) -> None:
         self.averages = np.array([[0.0], [1.0]]).repeat(self.n_sensors, 1)  # of score, and square
 
-    def admit(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Masks of the readings to use and of the outliers, from `scores` [belief, sensor]."""
+    def admit(self, scores: np.ndarray) -> np.ndarray:
+        """A mask of the readings to use, from their `scores` [belief, sensor]."""
         score = scores[np.abs(scores).argmin(0), np.arange(self.n_sensors)]
         present = np.isfinite(scores).all(0)
         if self.gate is None:
-            return present, np.isinf(score)
-        cut = score[present].clip(-4, 4)
-        self.averages[:, present] += ([cut, cut**2] - self.averages[:, present]) / 50
-        outliers = (np.abs(score) > self.gate) & ~(self.surprised & present)
-        return present & ~outliers, outliers
+            return present
+        cut, inside = score.clip(-4, 4), present & (np.abs(score) <= self.gate)
+        believed = inside if 2 * inside.sum() > present.sum() else present
+        self.averages[0, believed] += (cut - self.averages[0])[believed] / 50
+        self.averages[1, present] += (cut**2 - self.averages[1])[present] / 50
+        return inside
 
     def limited(self, scores: np.ndarray) -> np.ndarray:
-        """`scores`, cut off at the gate."""
-        return scores if self.gate is None else scores.clip(-self.gate, self.gate)
+        """`scores`, cut off so that no reading pulls too hard."""
+        limit = np.where(self.surprised, 2.0, self.gate or np.inf)
+        return scores.clip(-limit, limit)
 
     @property
     def surprised(self) -> np.ndarray:

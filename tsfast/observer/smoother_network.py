@@ -114,10 +114,10 @@ class CompiledEquations:
 
     def linearise(self, x: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
         """The values [rows, k] and their Jacobian [rows, k, n], in float64 on the CPU."""
-        rows = [np.ascontiguousarray(as_array("x", v)) for v in (x, u)]
+        x_rows, u_rows = (np.ascontiguousarray(as_array("x", v)) for v in (x, u))
         results = [np.empty((len(x), len(graph.results))) for graph in self.graphs]
         for graph, out in zip(self.graphs, results, strict=True):
-            evaluate_rows(address_of(graph), *rows, self.params, out)
+            evaluate_rows(address_of(graph), x_rows, u_rows, self.params, out)
         values, jacobian = map(torch.from_numpy, results)
         return values, jacobian.unflatten(1, (-1, x.shape[1]))
 

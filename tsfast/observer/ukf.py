@@ -15,13 +15,14 @@ import torch
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
-from ..arrays import known_names, one_of, positive
+from ..arrays import known_names, positive
 from .filter_model import FilterModel
 from .innovations import InnovationWatch
 from .screening import Flags, Limits, Screen, by_channel, plausible
 from .streaming import Estimator
 from .unscented import Gaussian, SigmaPoints, condition, joint_root
 from ..storage import Saved
+from ..systems.runs import pose
 from ..systems.system import System
 
 # %% ../../nbs/observer/ukf.ipynb #step
@@ -46,7 +47,7 @@ def _per_channel(name: str, values: Mapping[str, float], channels: Sequence[str]
     )
 
 # %% ../../nbs/observer/ukf.ipynb #ukf
-_HOPELESS, _PATIENCE = -12.0, 48  # a candidate start is dropped at these log odds, or updates
+_HOPELESS, _PATIENCE = -12.0, 96  # a candidate start is dropped at these log odds, or updates
 
 
 class UnscentedKalmanFilter(Estimator):
@@ -87,9 +88,10 @@ class UnscentedKalmanFilter(Estimator):
             for names in (self.input_names, self.sensor_names)
         )
         self._columns = [system.output_names.index(name) for name in self.sensor_names]
-        self.system, self.hold = system, one_of("hold", hold, ("zoh", "foh"))
+        self.system, self.hold = system, hold
         self.model = FilterModel(system, track or {}, solver or {})
         size = len(self.model.names) + np.count_nonzero(self._input_std + self._input_share)
+        pose(system, self.dt, hold, **self.model.solver)  # a bad setting fails now, not mid-run
         self.points = SigmaPoints(1.5 / size**0.5 if alpha is None else alpha, beta, kappa)
         self.watch = InnovationWatch(len(self.sensor_names), gate)
         self._process_root = self.model.root("Q", Q, 1e-3 * self.model.spread() / self.dt**0.5)
@@ -110,7 +112,8 @@ class UnscentedKalmanFilter(Estimator):
 
     def start_from(self, *ensembles: tuple[Any, Any]) -> None:
         """Start afresh from samples `(states, params by name or None)`. Several ensembles
-        are followed side by side until the readings single one out."""
+        are followed side by side until the readings single one out. Give the broadest last:
+        a filter that has lost its way falls back on it."""
         if not ensembles:
             raise ValueError("start_from needs at least one pair (states, params)")
         self.priors = [self.model.fit_prior(*ensemble) for ensemble in ensembles]
@@ -182,12 +185,14 @@ class UnscentedKalmanFilter(Estimator):
         forecasts = []
         for belief in self._beliefs:
             z = self.points.draw(belief)
-            with np.errstate(invalid="ignore"):  # an output may be undefined at some point
-                expected, Y = self.points.moments(self.model.measure(z, u)[:, self._columns])
+            images = self.model.measure(z, u)[:, self._columns]
+            images = np.where(np.isfinite(images), images, np.nan)
+            # An output may be undefined at some point, which then counts as the centre.
+            expected, Y = self.points.moments(np.where(np.isnan(images), images[0], images))
             noise = np.hypot(self.screen.noise_std, self._sensor_share * expected)
             forecasts.append((expected, np.sqrt((Y**2).sum(1) + noise**2), Y, noise, z))
         scores = np.array([(y - expected) / std for expected, std, *_ in forecasts])
-        used, outliers = self.watch.admit(scores)
+        used = self.watch.admit(scores)
         nis = np.zeros(len(forecasts))
         for k, (_, std, Y, noise, z) in enumerate(forecasts if used.any() else []):
             innovation = (self.watch.limited(scores[k]) * std)[used]
@@ -197,10 +202,10 @@ class UnscentedKalmanFilter(Estimator):
             self._log_odds[k] += likelihood
         self._n_updates += bool(used.any())
         best = self._keep_likely()
-        if self.watch.lost:  # doubt what was learned, so that the readings can pull it back
-            mean, root = self._beliefs[0]
-            doubt = joint_root(0.98**0.5 * root, 0.02**0.5 * self.priors[-1].root)
-            self._beliefs[0] = Gaussian(mean, doubt)
+        if self.watch.surprised.any() and self.model.is_impossible(self._beliefs[0]):
+            self._beliefs[0] = self.priors[-1]
+        elif self.watch.lost:  # doubt what was learned, so that the readings can pull it back
+            self._beliefs[0] = self.model.doubt(self._beliefs[0], self.priors[-1])
 
         def names(mask: np.ndarray) -> tuple[str, ...]:
             return tuple(self.sensor_names[i] for i in np.flatnonzero(mask))
@@ -210,7 +215,7 @@ class UnscentedKalmanFilter(Estimator):
             dict(zip(self.sensor_names, values.tolist(), strict=True))
             for values in (expected, std, y - expected)
         )
-        found = {"absurd": outliers, "out_of_distribution": self.watch.surprised}
+        found = {"absurd": ~used & ~np.isnan(y), "out_of_distribution": self.watch.surprised}
         flags = {flag: names(mask) for flag, mask in found.items() if mask.any()}
         return EstimationStep(
             t, self.x_hat, self.P, y_pred, y_std, innovations, nis[best], names(used), flags
