@@ -7,6 +7,11 @@ format:
     css: styles.css
     toc: true
     html-math-method: mathml
+    code-overflow: wrap
+    filters: [site.lua]
+    grid:
+      body-width: 950px
+      margin-width: 200px
 
 website:
   search: true

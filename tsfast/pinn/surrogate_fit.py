@@ -142,7 +142,7 @@ def fit_surrogate(
     width = 32 * (1 + n_in // 16) if hidden_size is None else count("hidden_size", hidden_size)
     plans = [(width, hidden_layer, 4000 if n_steps is None else count("n_steps", n_steps))]
     if n_steps is None and hidden_size is None:
-        plans.append((2 * width, hidden_layer + 1, 10_000))
+        plans.append((width * 3 // 2, hidden_layer + 1, 12_000))
     steps = _solvable_steps(sampler, int(np.clip(30 * plans[0][2], 10_000, 1_000_000)))
 
     tried = []
