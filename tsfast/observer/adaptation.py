@@ -58,11 +58,11 @@ class Objective:
 
 # %% ../../nbs/observer/adaptation.ipynb #learner
 def _is_biased(errors: Tensor) -> Tensor:
-    "For each channel, whether the mean passes a third of the scatter plus 3 standard errors."
+    "For each channel, whether the mean passes 3/4 of the scatter plus 3 standard errors."
     errors = errors.flatten(0, 1)
     mean, n = errors.nanmean(0), errors.isfinite().sum(0)
     scatter = (errors - mean).square().nanmean(0).sqrt()
-    return mean.abs() > scatter * (1 / 3 + 3 / n.sqrt())
+    return mean.abs() > scatter * (0.75 + 3 / n.sqrt())
 
 
 class AdaptationLearner(Learner):

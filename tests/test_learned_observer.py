@@ -1,0 +1,211 @@
+"""The learned observer as a stream: bad input, saving, devices, and the shipped digester."""
+
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tsfast
+from tsfast.observer import (
+    fit_observer,
+    generate_benchmark,
+    observer_predict,
+    score,
+    stack_estimates,
+)
+from tsfast.systems import adm1, mass_spring_damper, operating_point, pendulum
+
+SAVED = Path(__file__).parents[1] / "test_data" / "saved" / "v1"
+QUICK = {"n_scenarios": 32, "n_samples": 64, "steps": 10, "hidden": 8, "show_bar": False}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(scope="module")
+def series():
+    return generate_benchmark(8, seed=21)
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return tsfast.pretrained("adm1-observer")
+
+
+@pytest.fixture
+def running(shipped, series):
+    """The shipped observer after four ordinary days, and the rest of that log."""
+    y, u = series.measurements[1], series.noisy_feed[1]
+    shipped.reset()
+    shipped.run(y[:96], u[:96])
+    return shipped, y[96:].copy(), u[96:].copy()
+
+
+def test_the_shipped_observer_keeps_its_score(shipped, series):
+    assert len((files("tsfast") / "data" / "adm1-observer.safetensors").read_bytes()) < 2e6
+    result = score(series, *shipped.replay(series.measurements, series.noisy_feed))
+    assert result.overall < 0.075 and 0.90 < result.coverage < 0.98
+    assert result.by_state["S_ac"] < 0.35 and result.by_state["S_pro"] < 0.35
+    assert result.ph_rms < 0.05 and result.cation_rms < 0.01
+
+
+def test_it_bridges_gaps(shipped, series):
+    y = series.measurements.copy()
+    y[np.random.default_rng(0).random(y.shape) < 0.2] = np.nan
+    y[:, 600:720, 3] = np.nan
+    assert score(series, shipped.replay(y, series.noisy_feed)[0]).overall < 0.09
+
+
+def test_an_ordinary_stream_is_not_flagged_and_equals_the_torch_step(shipped, series):
+    y, u = series.measurements[3], series.noisy_feed[3]
+    shipped.reset()
+    estimates = shipped.run(y, u)
+    assert np.mean([bool(e.flags) for e in estimates]) < 0.01
+    for quick, plain in zip(stack_estimates(estimates), shipped.replay([y], [u]), strict=True):
+        np.testing.assert_allclose(quick, plain[0], rtol=2e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("sensor", "value"), [(0, np.inf), (0, 1e300), (1, -999), (3, 3.0), (3, 7.0), (4, 100)]
+)
+def test_an_absurd_reading_acts_as_a_missing_one(running, sensor, value):
+    observer, y, u = running
+    memory = observer.memory
+    y[0, sensor] = value
+    spoiled = observer.run(y[:30], u[:30])
+    observer.memory, y[0, sensor] = memory, np.nan
+    assert spoiled[0].flags == {"absurd": (observer.sensor_names[sensor],)}
+    np.testing.assert_array_equal(spoiled[-1].state, observer.run(y[:30], u[:30])[-1].state)
+
+
+def test_a_stuck_sensor_is_set_aside_until_it_moves(running):
+    observer, y, u = running
+    y[:50, 3] = y[0, 3]
+    flags = [e.flags for e in observer.run(y[:52], u[:52])]
+    assert flags[5:] == [{"stuck": ("pH",)}] * 45 + [{}, {}]
+
+
+def test_without_any_sensor_the_bands_widen(running):
+    observer, y, u = running
+    seen = observer.step(y[0], u[0])
+    blind = observer.run(np.full((240, 5), np.nan), u[1:241])[-1]
+    assert blind.flags["missing"] == observer.sensor_names
+    assert (
+        np.median(blind.std / seen.std) > 1 and np.median(abs(blind.state / seen.state - 1)) < 0.3
+    )
+
+
+@pytest.mark.parametrize("value", [-0.1, np.nan, np.inf, 1e9])
+def test_an_impossible_feed_is_refused_and_changes_nothing(running, value):
+    observer, y, u = running
+    memory, u[3, 1] = observer.memory.clone(), value
+    with pytest.raises(ValueError, match=f"{observer.input_names[1]}.* in row 3"):
+        observer.run(y, u)
+    with pytest.raises(ValueError, match=observer.input_names[1]):
+        observer.step(y[3], u[3])
+    assert observer.n_steps == 96 and torch.equal(observer.memory, memory)
+
+
+@pytest.mark.parametrize("fault", ["litres", "tripled gas", "sour", "overfed", "noisy"])
+def test_a_far_stream_is_flagged_with_wider_bands(running, fault):
+    observer, y, u = running
+    memory, y, u = observer.memory, y[:96], u[:96]
+    usual = stack_estimates(observer.run(y, u))[1][24:]
+    observer.memory = memory
+    y, u = {
+        "litres": (y * [1e3, 1e3, 1e3, 1, 1], u),
+        "tripled gas": (y * [3, 3, 3, 1, 1], u),
+        "sour": (y - [0, 0, 0, 2.5, 0], u),
+        "overfed": (y, 20 * u),
+        "noisy": (y * np.random.default_rng(0).normal(1, [0.2, 0.2, 0.2, 0, 0], y.shape), u),
+    }[fault]
+    estimates = observer.run(y, u)[24:]
+    states, stds = stack_estimates(estimates)
+    assert np.mean([e.out_of_distribution for e in estimates]) > 0.8
+    assert np.isfinite(states).all() and np.median(stds / usual) > 2
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(st.lists(st.lists(st.floats(), min_size=5, max_size=5), max_size=20), st.floats(0, 500))
+def test_no_readings_can_make_an_estimate_that_is_not_finite(shipped, readings, feed):
+    shipped.reset()
+    for y in readings:
+        estimate = shipped.step(y, [feed] * 5)
+        assert np.isfinite(estimate.state).all() and (estimate.std > 0).all()
+        assert shipped.memory.isfinite().all() and np.isfinite(estimate.std).all()
+
+
+def test_a_saved_observer_carries_on_exactly(running, tmp_path):
+    observer, y, u = running
+    y[:10, 4] = y[0, 4]
+    observer.run(y[:3], u[:3])
+    tsfast.save(observer, tmp_path / "running.safetensors")
+    resumed = tsfast.load(tmp_path / "running.safetensors")
+    for a, b in zip(*(o.run(y[3:40], u[3:40]) for o in (observer, resumed)), strict=True):
+        assert (a.t, a.flags) == (b.t, b.flags)
+        np.testing.assert_array_equal([a.state, a.std], [b.state, b.std])
+
+
+def test_a_year_at_steady_load_stays_accurate(shipped):
+    plant, rng = adm1("pyadm1ode"), np.random.default_rng(0)
+    feed = np.tile(1.5 * tsfast.systems.nominal_feed(plant), (24 * 365, 1))
+    x = plant.simulate(operating_point(plant), feed, dt=1 / 24, rtol=1e-4)
+    shipped.reset()
+    last = shipped.run(*tsfast.observer.benchmark.add_noise(plant.observe(x), feed, rng))[-240:]
+    assert np.median(abs(stack_estimates(last)[0] / x[-240:] - 1)) < 0.12
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_fit_observer_is_repeatable_in_float64_and_leaves_the_generator_alone(device):
+    before = torch.get_rng_state()
+    options = {"seed": 3, "dtype": torch.float64, "device": device, **QUICK}
+    first, second = (fit_observer(pendulum(), 0.05, {"angle": 0.02}, **options) for _ in range(2))
+    assert torch.equal(before, torch.get_rng_state()) and first.memory.dtype == torch.float64
+    np.testing.assert_allclose(first.step(0.3, 0).state, second.step(0.3, 0).state, rtol=1e-9)
+
+
+def test_fit_observer_takes_own_scenarios_and_some_outputs():
+    def released(n, rng):
+        x0 = np.stack([rng.uniform(-1, 1, n), np.zeros(n)], 1)
+        return x0, np.zeros((n, 64, 1)), {"k": rng.uniform(0.8, 1.2, n)}
+
+    options = QUICK | {"n_samples": None, "n_scenarios": 128, "steps": 100, "hidden": 16}
+    observer = fit_observer(
+        mass_spring_damper(), 0.1, {"v": 0.01}, scenarios=released, seed=0, **options
+    )
+    assert observer.sensor_names == ("v",)
+    assert observer.report["rmse"]["x"] < 0.4 * observer.report["do_nothing_rmse"]["x"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"dt": 0}, "dt"),
+        ({"noise_std": {"angle": 0}}, "noise_std"),
+        ({"noise_std": 0.02}, "noise_std"),
+        ({"vary": {"c": (0.5, 0.1)}}, "vary"),
+        ({"hold": "linear"}, "hold"),
+        ({"scenarios": lambda n, rng: (np.zeros((n, 2)), np.zeros(9), None)}, "scenarios"),
+    ],
+)
+def test_fit_observer_names_a_bad_argument(change, message):
+    with pytest.raises(ValueError, match=message):
+        fit_observer(pendulum(), **{"dt": 0.01, "noise_std": {"angle": 0.02}, **change})
+
+
+def test_files_of_format_1_give_the_recorded_numbers():
+    def check(values, recorded):
+        np.testing.assert_allclose(values, recorded, rtol=1e-4, atol=1e-6)
+
+    estimate = tsfast.load(SAVED / "observer.safetensors").step(0.17, 0.5)
+    check(
+        [estimate.t, *estimate.state, *estimate.std], [0.15, 0.0080066, -0.441624, 1.42113, 3.10865]
+    )
+    network = tsfast.load(SAVED / "observer-network.safetensors")
+    check(observer_predict(network, np.full((3, 2), 0.1))[-1], [-0.0320959, -0.543327])
+    network = tsfast.load(SAVED / "digester-network.safetensors")
+    check(observer_predict(network, np.full((3, 4), 0.1))[-1, [6, 27]], [0.430801, 2.904705])
+    estimate = tsfast.load(SAVED / "sliding-observer.safetensors").step([1000, 500, 7.5], 4.7)
+    check([estimate.t, *estimate.state[[6, 27]]], [0.125, 0.419669, 2.886393])
