@@ -1,0 +1,135 @@
+"""The digester against PyADM1ODE's reference data, against SciPy, and against itself."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+
+import tsfast
+from tsfast.observer import adm1_torch
+from tsfast.observer.benchmark import MODES, benchmark_split, generate_benchmark
+from tsfast.systems import Adm1Coordinates, Substrate, adm1, nominal_feed, operating_point
+from tsfast.systems.adm1_constants import INOCULUM, KINETIC_NAMES
+
+REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "data" / "adm1" / "reference.h5"
+PLANT = adm1("pyadm1ode")
+
+
+@pytest.fixture(scope="module")
+def reference():
+    if not REFERENCE.exists():
+        pytest.skip("PyADM1ODE's reference data are not beside this checkout")
+    with h5py.File(REFERENCE) as file:
+        yield file
+
+
+def kinetics(group):
+    return dict(zip(KINETIC_NAMES, group["kinetic"][:].T, strict=True))
+
+
+def test_names_and_nominal_kinetics_match_the_reference(reference):
+    ours = {"state": PLANT.state_names, "output": PLANT.output_names, "kinetic": KINETIC_NAMES}
+    for kind, names in ours.items():
+        assert tuple(reference.attrs[f"{kind}_names"]) == names
+    assert_allclose([PLANT.params[k] for k in KINETIC_NAMES], reference["kinetic_nominal"], 1e-12)
+    assert_allclose(operating_point(PLANT), reference["operating_point/x"], 1e-5)
+
+
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
+def test_equations_match_the_reference_points(reference, convert):
+    points = reference["points"]
+    x, feed = convert(points["x"][:]), points["feed"][:]
+    error = np.asarray(PLANT.rhs(x, feed, kinetics(points))) - points["rhs"]
+    assert (np.abs(error) <= 1e-9 * points["rhs_scale"][:]).all()
+    assert_allclose(PLANT.observe(x), points["outputs"], 1e-9)
+
+
+def test_torch_functions_match_the_reference_points(reference):
+    points = reference["points"]
+    x = torch.tensor(points["x"][:])
+    params = adm1_torch.Adm1TorchParams.from_adm1(PLANT, points["feed"][:])
+    assert_allclose(params.q_ad, points["q_ad"], 1e-10)
+    assert_allclose(torch.stack(params.s_in, -1), points["s_in"], 1e-10)
+    assert_allclose(adm1_torch.gas_equilibrium_torch(x, params), points["quasi_steady_pressures"])
+    assert_allclose(adm1_torch.calc_gas_quasi_steady_torch(x, params), points["quasi_steady_flows"])
+    params.kinetic.update(kinetics(points))
+    error = adm1_torch.adm1da_rhs_torch(x, params).numpy() - points["rhs"]
+    assert (np.abs(error) <= 1e-9 * points["rhs_scale"][:]).all()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_default_solver_settings_match_the_reference_series(reference, mode):
+    series = reference["series"][mode]
+    warmup = np.vstack([series["warmup_feed"], series["feed"][0]])
+    start = PLANT.simulate(INOCULUM, warmup, 1.0, params=kinetics(series))[-1]
+    states = PLANT.simulate(start, series["feed"][:], 1 / 24, params=kinetics(series))
+    assert_allclose(states, series["states"], 1e-4)
+    assert_allclose(PLANT.observe(states), series["outputs"], 1e-4)
+
+
+@pytest.mark.parametrize("variant", ["balanced", "pyadm1ode"])
+def test_a_load_step_agrees_with_scipy(variant):
+    plant = adm1(variant, temperature=311.15)
+    x0, feed = operating_point(plant), 3 * nominal_feed(plant)
+    exact = solve_ivp(
+        lambda t, x: plant.rhs(x, feed),
+        (0, 5),
+        x0,
+        "BDF",
+        jac=lambda t, x: plant.jacobian(x, feed)[:, :41],
+        rtol=1e-9,
+        atol=1e-14,
+    ).y[:, -1]
+    ours = plant.simulate(x0, np.tile(feed, (121, 1)), 1 / 24)[-1]
+    assert_allclose(ours, exact, 1e-5)
+    assert_allclose(plant.observe(ours), plant.observe(exact), 1e-4)
+
+
+def test_twice_the_plant_makes_twice_the_gas():
+    small, large = adm1(), adm1(V_liq=2400)
+    ratio = large.observe(operating_point(large)) / small.observe(operating_point(small))
+    assert_allclose(ratio, [2, 2, 2, 1, 1, 1, 1], 1e-5)
+
+
+def test_an_own_substrate_mixes_in_as_a_stirred_tank_should(tmp_path):
+    brine = Substrate("salt water, $5", 1250, {"S_cation": 0.1, "S_anion": 0.1})
+    tsfast.save(adm1(V_liq=100, substrates=[brine]), tmp_path / "plant.safetensors")
+    plant = tsfast.load(tmp_path / "plant.safetensors")
+    x0 = np.array(INOCULUM)
+    x0[12:29] = 0  # no solids or microbes, so nothing shrinks
+    cation = plant.simulate(x0, {"salt water, $5": np.full(11, 12.5)}, dt=1.0)[:, 29]
+    assert_allclose(cation, 0.1 + (x0[29] - 0.1) * np.exp(-0.1 * np.arange(11)), 1e-5)
+
+
+@given(st.integers(0, 2**31), st.floats(0, 1.5))
+@settings(derandomize=True, deadline=None, max_examples=25)
+def test_any_coordinates_give_a_state_with_their_ph_and_gas_flow(seed, spread):
+    coordinates = Adm1Coordinates(PLANT)
+    centre = coordinates.encode(torch.tensor(operating_point(PLANT)))[:37]
+    z = centre + spread * torch.tensor(np.random.default_rng(seed).uniform(-1, 1, (20, 37)))
+    x = coordinates.decode(z)
+    assert (x[:, np.arange(41) != 30] >= 0).all()  # all but S_anion
+    assert_allclose(PLANT.observe(x.numpy())[:, 3], z[:, 35], atol=1e-8)
+    settled = tsfast.systems.quasi_steady_gas(x, PLANT.params)[1]
+    assert_allclose(PLANT.observe(x.numpy())[:, :3], settled, 5e-3)
+    assert_allclose(coordinates.decode(coordinates.encode(x)), x, 1e-6, 1e-15)
+
+
+def test_benchmark_series_show_their_modes_and_follow_their_kinetics():
+    series = benchmark_split("train", 8)
+    assert list(series.modes) == [*MODES, *MODES]
+    ratio = series.outputs[..., 5] / series.outputs[..., 6]
+    assert ratio.max() <= 1.5 and ratio[1::4].max() <= 0.35 and ratio[2::4].min() >= 0.4
+    assert ratio[::4, 0].max() <= 0.2 and ratio[::4, -1].min() >= 0.6
+    assert ratio[3::4, 0].max() <= 0.2 and ratio[3::4, -1].min() >= 0.4
+    factors = zip(KINETIC_NAMES, series.kinetic_factors.T, strict=True)
+    params = {name: PLANT.params[name] * factor for name, factor in factors}
+    again = PLANT.simulate(series.states[:, 0], series.feed, 1 / 24, params=params)
+    assert_allclose(series.states, again, 1e-3)
+    assert not np.allclose(series.kinetic_factors[0], generate_benchmark(1, 1).kinetic_factors)
