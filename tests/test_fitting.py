@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import curve_fit
 from scipy.signal import lfilter
@@ -206,3 +207,9 @@ def test_names_stay_text_in_the_plot():
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit_parameters(decay(), **{"records": Record(y=np.ones(9), dt=1)} | options)
+
+
+def test_a_known_start_from_a_data_frames_row_goes_by_name():
+    run, row = record(pendulum(), [1, 0], 100, 0.05), pd.Series({"omega": 0.0, "theta": 1.0})
+    for x0 in (row, [row]):
+        assert fit_parameters(pendulum(), run, "c", x0=x0).x0.tolist() == [[1, 0]]

@@ -15,7 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, count, known_names, one_of, positive, require_finite
+from tsfast.arrays import (
+    as_array,
+    count,
+    known_names,
+    one_of,
+    positive,
+    require_finite,
+    row_as_dict,
+)
 from .search import Solution, search
 from .shooting import FitTask, Run
 from .system import System
@@ -163,11 +171,12 @@ def _bounds(bounds: Mapping[str, Any], free: Sequence[str]) -> np.ndarray:
 
 def _initial_states(argument: str, value: Any, names: Sequence[str], n_records: int) -> np.ndarray:
     "`[records, n]`, with NaN for each state that `value` leaves open."
+    value = row_as_dict(value, names)
     shared = value is None or isinstance(value, Mapping) or np.isscalar(value)
     shared = shared or all(
         e is not None and not isinstance(e, Mapping) and not np.ndim(e) for e in value
     )
-    entries = [value] * n_records if shared else list(value)
+    entries = [value] * n_records if shared else [row_as_dict(entry, names) for entry in value]
     if len(entries) != n_records:
         raise ValueError(f"{argument} has {len(entries)} entries for {n_records} records")
     states = np.full((n_records, len(names)), np.nan)

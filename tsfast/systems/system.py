@@ -58,7 +58,7 @@ class System:
         name: str = "system",
         units: Mapping[str, str] | None = None,  # labels by channel name; nothing is converted
         time_unit: str = "s",
-        monitor: Equations | None = None,  # {name: (value, scale)}, each kept within rtol * scale
+        monitor: Equations | None = None,  # {name: (value, scale)}, held to rtol (>= 1e-8) * scale
     ) -> None:
         self._declare(states, inputs, params, name, units, time_unit)
         names = (self.state_names, self.input_names, self.param_names)
@@ -184,8 +184,15 @@ class System:
         if value is None and channels:
             raise ValueError(f"{name} is missing; expected values for {list(channels)}")
         if not (keep_tensor and isinstance(value, torch.Tensor)):
-            value = as_channels(name, () if value is None else value, channels)
+            given, value = value, as_channels(name, () if value is None else value, channels)
+            if keep_tensor and torch.is_tensor(stacked := like(value, given)):
+                columns = [
+                    torch.as_tensor(given[k], dtype=stacked.dtype).to(stacked) for k in channels
+                ]
+                value = torch.stack(torch.broadcast_tensors(*columns), -1)
         value = value[None] if value.ndim == 0 else value
+        if name == "u" and len(channels) == 1 and value.ndim == 1 and len(value) > 1:
+            value = value[:, None]  # a single input needs no channel axis, as in `simulate`
         if value.shape[-1] != len(channels):
             raise ValueError(
                 f"{name} must have shape [..., {len(channels)}] for {list(channels)}, "
