@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import sympy as sp
 import torch
@@ -222,3 +223,42 @@ print(surrogate.report)"""
     ]
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), expected)
     assert done.stdout.strip() == repr(surrogate.report)
+
+
+def test_a_data_frames_row_goes_by_name_and_its_column_by_order():
+    system = systems.pendulum()
+    log = pd.DataFrame({"omega": 0.0, "theta": 1.0, "torque": [0.5, 0.2, 0]}, index=[*"abc"])
+    got = system.simulate(log[["omega", "theta"]].iloc[0], log["torque"], 0.1)
+    np.testing.assert_array_equal(got, system.simulate([1, 0], [0.5, 0.2, 0], 0.1))
+    with pytest.raises(ValueError, match="unknown name 'Omega'"):
+        system.rhs(pd.Series({"Omega": 0.0, "Theta": 1.0}), [0])
+
+
+def test_a_masked_input_is_missing():
+    with pytest.raises(ValueError, match=r"u\[1, 0\] .* is nan"):
+        systems.pendulum().simulate([1, 0], np.ma.masked_equal([0, -999, 0], -999), 0.1)
+
+
+def test_tensors_by_name_give_tensors_and_gradients():
+    system, theta = systems.pendulum(), torch.zeros(3, requires_grad=True)
+    system.rhs({"omega": 0.0, "theta": theta}, [0])[:, 1].sum().backward()
+    np.testing.assert_allclose(theta.grad, -system.params["w2"], rtol=1e-6)
+    assert torch.is_tensor(system.simulate({"omega": 0, "theta": theta}, [0, 0], 0.1))
+
+
+def test_a_monitored_difference_is_not_held_below_its_rounding_error():
+    system = System(
+        lambda x, u, p: {"a": -x.a, "b": -1.1 * x.b},
+        {"a": (0, 1), "b": (0, 1)},
+        monitor=lambda x, u, p: {"excess": (x.a - x.b, 1e-6)},
+    )
+    end = system.simulate([1, 1], dt=1, n_samples=2, rtol=1e-13, max_steps=400)[1]
+    np.testing.assert_allclose(end, np.exp([-1, -1.1]), rtol=1e-12)
+
+
+def test_a_single_input_needs_no_channel_axis():
+    system, u = systems.pendulum(), np.linspace(-1, 1, 5)
+    x = system.simulate([1, 0], u, 0.1)
+    np.testing.assert_array_equal(system.observe(x, u), x[:, :1])
+    np.testing.assert_array_equal(system.rhs(x, u), system.rhs(x, u[:, None]))
+    np.testing.assert_allclose(system.step(x, u, 0.1)[:-1], x[1:], atol=1e-5)

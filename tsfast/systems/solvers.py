@@ -219,8 +219,9 @@ def _error_ratio(
     if problem.n_monitored:
         call(problem.monitor, new, u, p, watched[0])
         call(problem.monitor, error, u, p, watched[1])
+        rtol = max(problem.rtol, 1e-8)
         for i in range(0, 2 * problem.n_monitored, 2):
-            ratio = abs((watched[0, i] - watched[1, i]) / (problem.rtol * watched[0, i + 1]))
+            ratio = abs((watched[0, i] - watched[1, i]) / (rtol * watched[0, i + 1]))
             worst, total = max(worst, ratio), total + ratio
     return worst if np.isfinite(total) else np.inf
 
