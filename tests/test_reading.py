@@ -259,3 +259,54 @@ def test_records_from_frames_and_masked_arrays():
     record = Record(pd.DataFrame({"force": U}), np.ma.masked_greater(X, 1207), dt=0.25)
     assert record.u_names == ("force",)
     np.testing.assert_array_equal(np.isnan(record.y[:, 0]), X > 1207)
+
+
+@pytest.mark.parametrize("label", ["time_ms", "t [ms]", "Time (milliseconds)", "time in ms"])
+def test_the_unit_of_the_time_column_is_kept(tmp_path, label):
+    path = write(tmp_path, CLEAN.replace("time", label))
+    record = read_record(path, "force", "x", label)
+    assert record.dt_in("s") == pytest.approx(0.25e-3)
+    with pytest.raises(ValueError, match="cannot be converted to the time_unit 'years'"):
+        record.dt_in("years")
+    for dt in (0.25, 0.25e-3):
+        assert read_record(path, "force", "x", dt=dt).dt_in("s") == pytest.approx(0.25e-3)
+    with pytest.raises(ValueError, match="the file's unit"):
+        read_record(path, "force", "x", label, dt=0.1)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([0, 1, 2, 3, 9], name="time_s"),
+        pd.Index([0, 1, 2, 3, 9], name="Elapsed Time (s)"),
+        pd.to_datetime([0, 1, 2, 3, 9], unit="s"),
+        pd.to_timedelta([0, 1, 2, 3, 9], unit="s"),
+    ],
+)
+def test_a_gap_is_found_in_a_time_column_that_was_not_named(tmp_path, index):
+    frame = pd.DataFrame({"x": range(5)}, index)
+    assert read_record(write(tmp_path, frame.iloc[:4].to_csv()), y="x").dt_in("s") == 1
+    with pytest.raises(ValueError, match="line 6: a gap"):
+        read_record(write(tmp_path, frame.to_csv()), y="x", dt=1)
+
+
+def test_a_label_among_the_data_is_no_row_of_totals(tmp_path):
+    rows = [f"{'max' if k % 10 > 4 else 'idle'},{k}" for k in range(30)]
+    assert len(read_record(write(tmp_path, "\n".join(["mode,x", *rows])), y="x", dt=1)) == 30
+
+
+def test_a_coarser_grid_keeps_lone_measurements(tmp_path):
+    rows = [f"{k},{k},{k if k in (17, 62) else ''}" for k in range(100)]
+    path = write(tmp_path, "\n".join(["time,online,lab", *rows]))
+    lab = read_record(path, y=["online", "lab"], resample=10).y[:, 1]
+    assert np.flatnonzero(~np.isnan(lab)).tolist() == [2, 6]
+    np.testing.assert_allclose(lab[[2, 6]], [17, 62], atol=3)
+
+
+@pytest.mark.parametrize("table", [dict, pd.DataFrame])
+def test_names_never_swap_named_columns(table):
+    columns = table({"a": [1.0], "b": [2.0]})
+    assert Record(y=columns, y_names=["b", "a"], dt=1).y.tolist() == [[2, 1]]
+    assert Record(y=columns, y_names=["a", "c"], dt=1).y.tolist() == [[1, 2]]
+    with pytest.raises(ValueError, match="has the channels"):
+        Record(y=columns, y_names=["b", "c"], dt=1)

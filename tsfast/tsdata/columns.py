@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from .record import SECONDS_PER_UNIT
+
 # %% ../../nbs/tsdata/columns.ipynb #names
 _UNIT = re.compile(r"\s*[\[(]\s*([^\[\]()]*?)\s*[\])]$")
 
@@ -34,8 +36,8 @@ def _leaf(label: str) -> str:
 
 
 def unit_of(label: str) -> str | None:
-    "The unit that ends a label such as `time [ms]`, `time (ms)` or `time/ms`."
-    found = _UNIT.search(label.strip()) or re.search(r"/\s*(\w+)\s*$", label)
+    "The unit that ends a label such as `time [ms]`, `time (ms)`, `time/ms` or `time_ms`."
+    found = _UNIT.search(label.strip()) or re.search(r"[/_\s]([^\W_]+)\s*$", label)
     return found[1] if found else None
 
 
@@ -70,11 +72,16 @@ def locate(names: Sequence[str], labels: Sequence[str], paths: bool = False) -> 
 
 # %% ../../nbs/tsdata/columns.ipynb #clock
 TIME_NAMES = ("time", "timestamp", "datetime", "date time", "t", "date")
+_ELAPSED = re.compile(
+    rf"(elapsed ?time|elapsed|time|timestamp)( in)?([ /]({'|'.join(SECONDS_PER_UNIT)}))?"
+)
 
 
 def locate_clocks(labels: Sequence[str], taken: Sequence[int]) -> dict[str, int]:
     "The positions of columns with the usual names for time, other than those `taken`."
     found = {name: find_name(name, labels) for name in TIME_NAMES}
+    if not any(found[name] for name in TIME_NAMES[:4]):
+        found["time"] = [i for i, s in enumerate(labels) if _ELAPSED.fullmatch(_without_unit(s))]
     found["t"] = [i for i in found["t"] if "T" not in labels[i]]  # that is a temperature
     return {name: at[0] for name, at in found.items() if len(at) == 1 and at[0] not in taken}
 

@@ -117,10 +117,12 @@ def _read_time(
     return time - time[0], unit if unit in SECONDS_PER_UNIT else None
 
 
-def _agreed_step(dt: float | None, found: float | None) -> float:
+def _agreed_step(dt: float | None, found: float | None, unit: str | None = None) -> float:
     if dt and found and abs(found / dt - 1) > 0.01:
+        in_unit = f" (both in {unit}, the file's unit)" if unit else ""
         raise ValueError(
-            f"the file's sample time is {found:.6g}, but dt={dt:.6g}; pass resample={dt:.6g} "
+            f"the file's sample time is {found:.6g}, but dt={dt:.6g}{in_unit}; "
+            f"pass resample={dt:.6g} "
             "to change the grid, or time=False to overrule the file"
         )
     if not (step := dt or found):
@@ -216,7 +218,9 @@ def read_record(
             found = table.dt if stamps is None else even_step(stamps, table.place)
             if clock and not named and unit is None:  # a column that we found, in unknown units
                 found = None if dt else table.dt or found
-            step = _agreed_step(dt, found)
+            if dt and found and unit and abs(found * SECONDS_PER_UNIT[unit] / dt - 1) <= 0.01:
+                found, unit = dt, "s"
+            step = _agreed_step(dt, found, unit)
     except (ValueError, csv.Error) as error:
         kind = NoTimeBase if isinstance(error, NoTimeBase) else ValueError
         raise kind(f"{path}: {error}") from None

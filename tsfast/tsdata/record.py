@@ -15,13 +15,14 @@ from ..arrays import as_array, positive
 
 # %% ../../nbs/tsdata/record.ipynb #time-units
 SECONDS_PER_UNIT = {
-    **dict.fromkeys(["ns"], 1e-9),
-    **dict.fromkeys(["us", "µs", "μs"], 1e-6),
-    **dict.fromkeys(["ms", "msec"], 1e-3),
-    **dict.fromkeys(["s", "sec", "second", "seconds"], 1.0),
-    **dict.fromkeys(["min", "minute", "minutes"], 60.0),
-    **dict.fromkeys(["h", "hr", "hour", "hours"], 3600.0),
+    **dict.fromkeys(["ns", "nsec", "nanosecond", "nanoseconds"], 1e-9),
+    **dict.fromkeys(["us", "µs", "μs", "usec", "micros", "microsecond", "microseconds"], 1e-6),
+    **dict.fromkeys(["ms", "msec", "millis", "millisecond", "milliseconds"], 1e-3),
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
+    **dict.fromkeys(["min", "mins", "minute", "minutes"], 60.0),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600.0),
     **dict.fromkeys(["d", "day", "days"], 86400.0),
+    **dict.fromkeys(["week", "weeks"], 604800.0),
 }
 
 # %% ../../nbs/tsdata/record.ipynb #channels
@@ -42,31 +43,31 @@ def channel_sources(channels: Channels | None) -> dict[str, str]:
     return dict(pairs)
 
 
-def _as_floats(values: Any, what: str) -> np.ndarray:
-    if np.ma.isMaskedArray(values):
-        return np.where(values.mask, np.nan, as_array(what, values.data))
-    return as_array(what, values)
-
-
 def _as_channels(
     values: Any, names: Channels | None, what: str
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    if hasattr(values, "columns") and names is None:
-        names = [str(name) for name in values.columns]
+    own = (
+        [str(k) for k in values]
+        if isinstance(values, Mapping) or hasattr(values, "columns")
+        else None
+    )
     if isinstance(values, Mapping):
-        columns = {name: _as_floats(values[name], f"{what}[{name!r}]") for name in values}
+        columns = {name: as_array(f"{what}[{name!r}]", values[name]) for name in values}
         shapes = {name: column.shape for name, column in columns.items()}
         if len(set(shapes.values())) != 1 or any(len(shape) != 1 for shape in shapes.values()):
             raise ValueError(f"{what} must hold 1-D columns of one length, got shapes {shapes}")
         values = np.stack(list(columns.values()), axis=1)
-        names = list(columns) if names is None else names
-    array = _as_floats(values, what)
+    array, names = as_array(what, values), own if names is None else names
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2:
         raise ValueError(f"{what} must be [time, channel], got shape {array.shape}")
     labels = None if names is None else tuple(channel_sources(names))
     if labels is not None and len(labels) != array.shape[1]:
         raise ValueError(f"{what} has shape {array.shape}, but its names are {list(labels)}")
+    if own and labels:
+        sources = list(channel_sources(names).values())
+        if any(name in own and name != old for name, old in zip(sources, own, strict=True)):
+            array = _in_order(array, own, sources, what)
     return array, labels
 
 # %% ../../nbs/tsdata/record.ipynb #match
@@ -137,9 +138,15 @@ class Record:
         return np.arange(len(self)) * self.dt
 
     def dt_in(self, time_unit: str | None) -> float:
-        "The sample time in `time_unit`; plain `dt` if either unit is unknown."
-        if self.time_unit is None or time_unit not in SECONDS_PER_UNIT:
+        "The sample time in `time_unit`; plain `dt` if either unit is None."
+        if self.time_unit is None or time_unit is None:
             return self.dt
+        if time_unit not in SECONDS_PER_UNIT:
+            raise ValueError(
+                f"{self.name}: dt={self.dt:g} {self.time_unit} cannot be converted to the "
+                f"time_unit {time_unit!r}; use ns, us, ms, s, min, h, d or week, or make a Record "
+                "whose dt is in your unit already"
+            )
         return self.dt * (SECONDS_PER_UNIT[self.time_unit] / SECONDS_PER_UNIT[time_unit])
 
     def match(

@@ -26,6 +26,7 @@ from tsfast.tsdata.columns import (
     locate,
     locate_clocks,
 )
+from .timebase import is_stamp
 
 # %% ../../nbs/tsdata/sheets.ipynb #header
 HEAD_ROWS = 1000  # the header must lie within these
@@ -70,6 +71,9 @@ def _find_header(rows: Rows, names: Sequence[str], given: Sequence[str] | None) 
             if best.labels[i] and not is_missing(unit):
                 best.units[i] = f" [{str(unit).strip('[]() ')}]"
         best.start += 1
+    first = rows[best.start][:1] if best.start < len(rows) else []
+    if best.labels[:1] == [""] and any(map(is_stamp, first)) and not locate_clocks(best.labels, []):
+        best.labels[0] = "timestamp"  # a data frame's index is saved without a name
     return best
 
 # %% ../../nbs/tsdata/sheets.ipynb #body
@@ -103,7 +107,8 @@ def _collect(
             comment[:] = [isinstance(c, str) and c.startswith(("# ", "##", "//")) for c in first]
             alone = np.flatnonzero(blank[:, 1:].all(axis=1) & (width > 1))
             remark[alone] = [_is_remark(cell) for cell in first[alone]]
-            remark[-9:] |= np.array([_SUMMARY.match(str(c).strip()) for c in first[-9:]], bool)
+            totals = np.array([_SUMMARY.match(str(c).strip()) for c in first[-1000:]], bool)
+            remark[-9:] |= totals[-9:] & ~totals[:-9].any()  # else "max" is a label among the data
         empty = blank.all(axis=1)
         misfit = ~blank[:, len(header.labels) :].all(axis=1) | (dense & blank[:, width - 1])
         if (misfit := misfit & ~(comment | remark | empty)).any():

@@ -86,6 +86,9 @@ def stamps_to_seconds(
             text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
         if date := re.match(_DATE, text.iloc[0]):
             options = _date_readings(text, date, dayfirst)
+        elif re.match(r"\d+ days? ", text.iloc[0]):  # a duration, as pandas writes it
+            spans = pd.to_timedelta(text, errors="coerce")
+            options = [(spans - spans.iloc[0]).dt.total_seconds().to_numpy()]
         else:
             options = [_clock_seconds(text, place) if is_clock(text.iloc[0]) else _elapsed(text)]
     whole = [seconds for seconds in options if not np.isnan(seconds).any()]
@@ -193,6 +196,6 @@ def resampled(
         after = time.searchsorted(grid)
         ends = np.r_[-np.inf, time, np.inf]
         since, until = grid - ends[after], ends[after + 1] - grid
-        reach = 0.5 * min(usual, grid[1] - grid[0])
+        reach = 0.5 * (grid[1] - grid[0])
         result[(since + until > 1.5 * usual) & (np.minimum(since, until) > reach)] = np.nan
     return result
