@@ -178,3 +178,8 @@ def test_files_of_format_1_still_open():
     assert surrogate.solver_share == 0 and surrogate.vary == {"c": (0.1, 0.5)}
     cond = np.c_[TORQUE[:-1], TORQUE[1:], np.full(59, 0.3)]
     np.testing.assert_allclose(rollout([1, 0], cond), got[1:], atol=1e-5)
+
+
+def test_half_precision_weights_never_reach_the_kernel(surrogate):
+    with pytest.raises(TypeError, match="all float32 or all float64"):
+        copy.deepcopy(surrogate).half().simulate([1, 0], TORQUE)

@@ -143,6 +143,9 @@ def can_compile(model: torch.nn.Module) -> bool:
 
 def pack_step(model: Any, tau: float, ranges: np.ndarray) -> PackedStep:
     "The current weights of `model`, for steps to `tau` within `ranges [n_state + n_cond, 2]`."
+    dtypes = {weight.dtype for weight in model.parameters()}
+    if dtypes not in ({torch.float32}, {torch.float64}):
+        raise TypeError(f"the network's weights must be all float32 or all float64, got {dtypes}")
     is_pinc, n, n_in = isinstance(model, PINC), model.n_state, len(ranges)
     linears = model.net.linears if is_pinc else [*model.body.linears, model.head]
     *body, (weight, bias) = [
