@@ -269,3 +269,10 @@ def test_files_of_format_version_1_still_give_their_numbers():
     u, warm_up = np.ones(40), [[0.1 * k, 0.5] for k in range(4)]
     np.testing.assert_allclose(rnn.simulate(u)[-1], [0.163175, 0.212716], atol=1e-5)
     np.testing.assert_allclose(pirnn.forecast(u, warm_up)[-1], [0.496368, 0.639721], atol=1e-5)
+
+
+def test_a_changed_horizon_is_saved():
+    model, u = PIRNN(1, 1, 3, hidden_size=4, seed=0), np.sin(np.arange(40))
+    model.horizon = 7
+    loaded = PIRNN.from_saved(model.to_saved())
+    np.testing.assert_array_equal(loaded.simulate(0.5, u), model.simulate([0.5], u))

@@ -94,7 +94,8 @@ class SequenceModel(nn.Module):
 
     def to_saved(self) -> Saved:
         described = {key: getattr(self, key) for key in _DESCRIPTION}
-        return Saved({"arguments": self.arguments, **described}, dict(self.state_dict()))
+        arguments = {key: getattr(self, key, value) for key, value in self.arguments.items()}
+        return Saved({"arguments": arguments, **described}, dict(self.state_dict()))
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:

@@ -199,7 +199,7 @@ class PIRNN(SequenceModel):
         u: Any,  # [time, n_inputs] or [batch, time, n_inputs], or a dict by name
     ) -> Any:
         "A run from one state; row 0 is `x0`. The outputs must hold the whole state."
-        state = torch.tensor(as_channels("x0", x0, self.y_names))
+        state = torch.atleast_1d(torch.tensor(as_channels("x0", x0, self.y_names)))
         inputs = self.series("u", u, self.u_names)
         inputs, state, batched = _same_batch(inputs, state.to(inputs)[..., None, :], "x0")
         outputs = self(inputs, init_state=state[:, 0]).cpu().numpy()
