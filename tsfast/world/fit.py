@@ -17,6 +17,7 @@ from ..arrays import count
 from ..models import seeded
 from ..systems import System
 from ..training import flat_cos
+from ..training.distributed import shared_seed
 from .ball import Ball3D
 from .environment import Environment, split_rng
 from .gate import Envelope, risk_threshold, summarise
@@ -80,6 +81,7 @@ def fit_world_model(
         n_calibration = max(300, ceil(15 / risk)) if 1e-4 <= risk < 1 else 300
     blank = np.zeros(count("n_calibration", n_calibration))
     risk_threshold(blank, blank, 1.0 if tolerance is None else tolerance, risk, 0.9)  # fail early
+    seed = shared_seed(seed, device or "cpu")
     n_epoch = min(40, ceil(count("steps", steps) / 100))
 
     if not isinstance(network, WorldNetwork):
@@ -96,5 +98,5 @@ def fit_world_model(
 
     world = WorldModel(network, env, training_envelope(pool, seed))
     world.history = learner.history
-    world.calibrate(tolerance, risk, n_calibration, seed=None if seed is None else seed + 1)
+    world.calibrate(tolerance, risk, n_calibration, seed=seed + 1)
     return world

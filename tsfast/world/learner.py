@@ -79,10 +79,13 @@ class PairPool:
     def __len__(self) -> int:
         return min(self.n_added, len(self.states))
 
+    def new_horizons(self, rng: np.random.Generator) -> np.ndarray:
+        """The `[trajectory, pair]` horizons of one refill."""
+        return draw_horizons(self.max_horizon, (self.n_fresh, self.per_trajectory), rng)
+
     def refill(self, rng: np.random.Generator) -> None:
         """Replace about a tenth of the pool with pairs from new trajectories."""
-        horizons = draw_horizons(self.max_horizon, (self.n_fresh, self.per_trajectory), rng)
-        pairs = self.env.draw_pairs(horizons, rng, "train")
+        pairs = self.env.draw_pairs(self.new_horizons(rng), rng, "train")
         rows = (self.n_added + np.arange(len(pairs))) % len(self.states)
         self.states[rows, 0], self.states[rows, 1] = pairs.start, pairs.target
         self.horizon[rows] = pairs.horizon

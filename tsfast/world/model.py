@@ -220,6 +220,7 @@ class WorldModel:
         risk: float = 0.05,
         n_pairs: int = 300,  # validation pairs on each rung of the ladder
         confidence: float | None = 0.9,
+        fit: bool = False,  # as in `Environment.pairs`; by default states are as `sample` gives
         seed: int | None = None,
     ) -> Gate:
         """Make the gate from new validation pairs."""
@@ -231,7 +232,8 @@ class WorldModel:
         scores, errors = np.zeros((2, len(rungs), count("n_pairs", n_pairs)))
         gate = Gate(rungs, scores, errors, tolerance, risk, confidence)  # checks the settings first
         for rows in self._pieces(n_pairs):
-            pairs = self.env.draw_pairs(np.tile(rungs, (rows.stop - rows.start, 1)), rng, "val")
+            horizons = np.tile(rungs, (rows.stop - rows.start, 1))
+            pairs = self.env.draw_pairs(horizons, rng, "val", fit)
             for k, horizon in enumerate(rungs):
                 rung = pairs[k :: len(rungs)]
                 later, _, score, reason = self._judge(rung.start, horizon, rung.params)

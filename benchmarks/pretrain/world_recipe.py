@@ -1,0 +1,32 @@
+"""What the three shipped world models share: train, round to half precision, calibrate, save."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import tsfast
+from tsfast.storage import write_saved
+from tsfast.world import Environment, WorldModel, fit_world_model
+
+DATA = Path(tsfast.__file__).parent / "data"
+
+
+def ship(name: str, world: WorldModel, tolerance: float, n_calibration: int) -> None:
+    """Save `world` with half-precision weights, and a gate calibrated on those very weights."""
+    weights = dict(world.network.named_parameters())
+    with torch.no_grad():
+        for weight in weights.values():
+            weight.copy_(weight.half())
+    # The first frames of a blast are the hardest, and pairs that fit a trajectory favour them.
+    world.calibrate(tolerance, 0.05, n_calibration, confidence=0.95, fit=name == "euler2d", seed=1)
+    saved = world.to_saved()
+    saved.parts["network"].tensors.update({key: w.half() for key, w in weights.items()})
+    write_saved(DATA / f"{name}.safetensors", "world-model", saved)
+
+
+def build(
+    name: str, env: Environment, steps: int, tolerance: float, n_calibration: int, **options: Any
+) -> None:
+    world = fit_world_model(env, steps, n_calibration=50, seed=0, **options)
+    ship(name, world, tolerance, n_calibration)
