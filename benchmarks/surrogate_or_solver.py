@@ -59,7 +59,7 @@ def races(report: Report) -> None:
         "Fresh free runs of 500 steps that stay inside the ranges. The error is their RMS as a "
         "share of the half ranges, for the network alone. The matched solver is the fastest method "
         "and tolerance that is at least as accurate. The tuned arm uses `hidden_size=32, "
-        "hidden_layer=3, n_ansatz=1, n_steps=30_000`; all others use the defaults. Times are µs a "
+        "hidden_layer=3, n_ansatz=1, steps=30_000`; all others use the defaults. Times are µs a "
         "step, and a speed-up below 1 means that the solver wins."
     )
     rows = [
@@ -69,7 +69,7 @@ def races(report: Report) -> None:
         race(systems.mass_chain(), 0.1),
         race(systems.friction_arm(), 0.02),
         race(
-            systems.friction_arm(), 0.02, hidden_size=32, hidden_layer=3, n_ansatz=1, n_steps=30_000
+            systems.friction_arm(), 0.02, hidden_size=32, hidden_layer=3, n_ansatz=1, steps=30_000
         ),
     ]
     header = "System|dt, s|Training, s|Error|No change|Network|With fallback"
@@ -80,7 +80,7 @@ def races(report: Report) -> None:
 
 def short_calls(report: Report) -> None:
     system, rows = systems.pendulum(), []
-    surrogate = fit(system, 0.1, n_steps=1000)
+    surrogate = fit(system, 0.1, steps=1000)
     for n_steps in (1, 100, 10_000):
         u = np.sin(np.arange(n_steps + 1))
         calls = partial(surrogate.simulate, [1, 0], u), partial(system.simulate, [1, 0], u, 0.1)

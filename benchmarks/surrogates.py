@@ -70,7 +70,7 @@ def training(report: Report) -> None:
     system, rng, half = pendulum(), np.random.default_rng(1), np.array([3.2, 8])
     x, u = rng.uniform(-half, half, (10_000, 2)), rng.uniform(-2, 2, (10_000, 1))
     ends = system.step(x, u, 0.1, rtol=1e-10)
-    tsfast.fit_surrogate(system, 0.1, seed=1, n_steps=250, show_bar=False)  # compiles the kernels
+    tsfast.fit_surrogate(system, 0.1, seed=1, steps=250, show_bar=False)  # compiles the kernels
     surrogate, seconds = timed(lambda: tsfast.fit_surrogate(system, 0.1, seed=0, show_bar=False))
     stepped = surrogate.simulate(x, np.stack([u, u], 1), fallback=False)[:, 1]
     peer_seconds, peer_error = ask_peer("training", seconds, x=x, u=u, ends=ends)

@@ -8,7 +8,7 @@ import tsfast
 def surrogate():
     """A briefly trained pendulum surrogate, with a first-order hold and varied damping."""
     system, vary = tsfast.systems.pendulum(), {"c": (0.1, 0.5)}
-    return tsfast.fit_surrogate(system, 0.1, "foh", vary, seed=0, n_steps=750, show_bar=False)
+    return tsfast.fit_surrogate(system, 0.1, "foh", vary, seed=0, steps=750, show_bar=False)
 
 
 @pytest.fixture

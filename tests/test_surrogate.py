@@ -125,7 +125,7 @@ def test_the_residual_catches_a_damaged_network(surrogate):
 def test_a_poor_fit_warns_and_stays_right():
     system = systems.duffing()
     with pytest.warns(UserWarning, match="not accurate enough"):
-        poor = tsfast.fit_surrogate(system, 0.2, seed=0, n_steps=5, show_bar=False)
+        poor = tsfast.fit_surrogate(system, 0.2, seed=0, steps=5, show_bar=False)
     np.testing.assert_allclose(
         poor.simulate([1, 0], TORQUE), system.simulate([1, 0], TORQUE, 0.2), atol=0.03
     )
@@ -152,7 +152,7 @@ def test_a_seed_repeats_the_fit_and_leaves_the_global_generator_alone(device):
         torch.get_rng_state(),
     )
     fits = [
-        tsfast.fit_surrogate(decay, 0.1, seed=3, n_steps=20, device=device, show_bar=False)
+        tsfast.fit_surrogate(decay, 0.1, seed=3, steps=20, device=device, show_bar=False)
         for _ in range(2)
     ]
     assert fits[0].report.step_rmse == pytest.approx(fits[1].report.step_rmse)

@@ -262,3 +262,9 @@ def test_a_single_input_needs_no_channel_axis():
     np.testing.assert_array_equal(system.observe(x, u), x[:, :1])
     np.testing.assert_array_equal(system.rhs(x, u), system.rhs(x, u[:, None]))
     np.testing.assert_allclose(system.step(x, u, 0.1)[:-1], x[1:], atol=1e-5)
+
+
+def test_chattering_friction_stops_with_an_error_however_short_the_sample():
+    system = System(lambda x, u, p: {"v": 0.1 - sp.sign(x.v)}, {"v": (-2, 2)})
+    with pytest.raises(RuntimeError, match="tanh for sign"):
+        system.simulate([0], dt=1e-4, n_samples=1_000_000)

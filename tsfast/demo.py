@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 def show_surrogate(strip: Any, show_bar: bool) -> Outcome:
     "Train a surrogate of the pendulum, and run it beside the solver."
     system, time = pendulum(), np.arange(200) * 0.1
-    surrogate = fit_surrogate(system, dt=0.1, seed=0, n_steps=2000, show_bar=show_bar)
+    surrogate = fit_surrogate(system, dt=0.1, seed=0, steps=2000, show_bar=show_bar)
     print(surrogate.report, end="\n\n")
     x0, torque = np.array([2.0, 0.0]), 1.5 * np.sin(0.1 * time**2)
     learned, truth = surrogate.simulate(x0, torque), system.simulate(x0, torque, dt=0.1)
@@ -59,8 +59,8 @@ def show_observer(strip: Any) -> Outcome:
         ax.plot(log.time, log.states[0, :, i], "k", label="truth")
         ax.plot(log.time, mean, "C1", label="estimate")
         ax.fill_between(log.time, mean - band, mean + band, color="C1", alpha=0.25, label="±2σ")
-        ax.set(xlabel="time [d]", ylabel=f"{meaning}\n[kg COD/m³]")
-    ax.legend(loc="upper left")
+        ax.set(xlabel="time [d]", ylabel=f"{meaning}\n[kg COD/m³]", ylim=(0, None))
+    ax.legend(loc="lower left", ncols=3)
     baseline = do_nothing(benchmark_split("train", 8), log)
     return Outcome(
         "observer", "median NRMSE", *(score(log, x).overall for x in (states[None], baseline))

@@ -120,7 +120,7 @@ def fit_surrogate(
     seed: int | None = None,
     *,
     tolerance: float = 0.01,  # of one step, as a share of each half range; sets the fallback
-    n_steps: int | None = None,  # of the optimiser; by default 4000, and more if that falls short
+    steps: int | None = None,  # of the optimiser; by default 4000, and more if that falls short
     hidden_size: int | None = None,  # by default 32 or more, to suit the system
     hidden_layer: int = 2,
     n_ansatz: int = 2,
@@ -130,6 +130,8 @@ def fit_surrogate(
     "Train a surrogate of `system` over its working ranges, and measure it against the solver."
     if not isinstance(system, System):
         raise TypeError(f"system must be a System, got {type(system).__name__}")
+    if not isinstance(vary, Mapping | None):
+        raise TypeError(f"vary must be a dict of ranges by parameter name, got {vary!r}")
     dt, tolerance, vary = positive("dt", dt), positive("tolerance", tolerance), dict(vary or {})
     seed = shared_seed(seed, device or "cpu")
     sampler = StepSampler(system, dt, hold, vary, np.random.default_rng(seed))
@@ -140,16 +142,16 @@ def fit_surrogate(
             f"and varied parameters, got {n_in}"
         )
     width = 32 * (1 + n_in // 16) if hidden_size is None else count("hidden_size", hidden_size)
-    plans = [(width, hidden_layer, 4000 if n_steps is None else count("n_steps", n_steps))]
-    if n_steps is None and hidden_size is None:
+    plans = [(width, hidden_layer, 4000 if steps is None else count("steps", steps))]
+    if steps is None and hidden_size is None:
         plans.append((width * 3 // 2, hidden_layer + 1, 12_000))
-    steps = _solvable_steps(sampler, int(np.clip(30 * plans[0][2], 10_000, 1_000_000)))
+    points = _solvable_steps(sampler, int(np.clip(30 * plans[0][2], 10_000, 1_000_000)))
 
     tried = []
     for size, depth, total in plans:
         model = DampedAnsatzPINN(n, n_in - n, n_ansatz, size, depth, shortcut=True, seed=seed)
         learner = _StepLearner(
-            model, sampler, steps, min(total, _EPOCH), device=device, show_bar=show_bar, seed=seed
+            model, sampler, points, min(total, _EPOCH), device=device, show_bar=show_bar, seed=seed
         )
         learner.fit(max(1, round(total / _EPOCH)), 1e-2, schedule=flat_cos(0.1, warmup=0.02))
         surrogate = Surrogate(
@@ -163,7 +165,7 @@ def fit_surrogate(
     if doubted > 0.05:
         warnings.warn(
             f"the network is not accurate enough, so the solver will take {doubted:.0%} of the "
-            "steps. Narrow the ranges, lower dt, or raise n_steps and hidden_size.",
+            "steps. Narrow the ranges, lower dt, or raise steps and hidden_size.",
             stacklevel=2,
         )
     return surrogate

@@ -98,8 +98,8 @@ _CAUSES = {
     solvers.NOT_FINITE: "the equations give NaN or infinity. The solution blows up or leaves their "
     "domain; guard a root or logarithm with sympy.Max",
     solvers.STEP_VANISHED: "the step size fell to nothing. The solution blows up or is singular",
-    solvers.TOO_MANY_STEPS: "it needs more than max_steps steps in one sample. Smooth any jump in "
-    "the equations (tanh for sign), lower dt or raise max_steps",
+    solvers.TOO_MANY_STEPS: "it needs more than max_steps steps in one sample, or a tenth of that "
+    "in a hundred running. Smooth any jump in the equations (tanh for sign) or raise max_steps",
 }
 
 

@@ -268,6 +268,7 @@ def integrate(
     inputs, watched = np.zeros((3, m)), np.zeros((2, 2 * problem.n_monitored))
     jacobian, lu, pivots = np.zeros((n, n + m)), np.zeros((n, n)), np.zeros(n, np.int64)
     stiff, votes, proposal = problem.method == STIFF, 0, dt
+    crawling = 0  # samples in a row that were barely affordable, as when a sign() chatters
     for row in range(1, len(out)):
         for i in range(m):
             inputs[0, i] = u[row - 1, i]
@@ -321,6 +322,9 @@ def integrate(
                 votes = votes + 2 if limited or attempts > 1000 else max(votes - 1, 0)
                 if votes >= 8:
                     stiff, votes = True, 0
+        crawling = crawling + 1 if 10 * attempts > problem.max_steps > 1000 else 0
+        if crawling > 100:
+            return TOO_MANY_STEPS, row
         for i in range(n):
             out[row, i] = x[i]
     return SOLVED, len(out)
