@@ -4,6 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -209,3 +210,18 @@ def test_files_of_format_1_give_the_recorded_numbers():
     check(observer_predict(network, np.full((3, 4), 0.1))[-1, [6, 27]], [0.430801, 2.904705])
     estimate = tsfast.load(SAVED / "sliding-observer.safetensors").step([1000, 500, 7.5], 4.7)
     check([estimate.t, *estimate.state[[6, 27]]], [0.125, 0.419669, 2.886393])
+
+
+def test_a_record_is_checked_in_its_own_time_unit(running):
+    observer, y, u = running
+    assert len(observer.run(tsfast.Record(u=u[:3], y=y[:3], dt=60, time_unit="min"))) == 3
+    with pytest.raises(ValueError, match="resample"):
+        observer.run(tsfast.Record(u=u[:3], y=y[:3], dt=observer.dt, time_unit="s"))
+
+
+def test_masked_readings_are_missing_and_table_columns_are_logs():
+    observer = tsfast.load(SAVED / "observer.safetensors")
+    masked = np.ma.array([0.1, 0.2], mask=[False, True])
+    for y in (masked, {"angle": masked}, pd.Series([0.1, np.nan]), pd.DataFrame({"angle": masked})):
+        assert [e.flags for e in observer.run(y, [0, 0])] == [{}, {"missing": ("angle",)}]
+        observer.reset()

@@ -14,11 +14,17 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from ..arrays import as_array, row_as_dict
 from ..storage import Saved
 
 # %% ../../nbs/observer/screening.ipynb #by-channel
 Flags = dict[str, tuple[str, ...]]
 Limits = Mapping[str, tuple[float, float]]
+
+
+def _unmasked(values: Any) -> Any:
+    wrapped = isinstance(values, torch.Tensor | np.ma.MaskedArray)
+    return as_array("the values", values) if wrapped else values
 
 
 def by_channel(
@@ -28,15 +34,14 @@ def by_channel(
     ndim: int = 1,  # 1 for a sample, 2 for a log
 ) -> np.ndarray:
     "A float64 copy of `values` with one column per name; a name that is left out gives NaN."
-    if hasattr(values, "keys"):
+    values = row_as_dict(values, names)
+    if isinstance(values, Mapping) or hasattr(values, "columns"):
         if unknown := [key for key in values.keys() if key not in names]:
             raise ValueError(f"{what} has the unknown channels {unknown}; expected {list(names)}")
-        columns = [values[name] if name in values else np.nan for name in names]
+        columns = [_unmasked(values[name]) if name in values else np.nan for name in names]
         values = np.stack(np.broadcast_arrays(*columns), -1) if names else ()
-    elif isinstance(values, torch.Tensor):
-        values = values.detach().cpu().tolist()
     try:
-        array = np.array(values, dtype=np.float64)
+        array = np.array(_unmasked(values), dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{what} must hold numbers for {list(names)}: {error}") from None
     if len(names) == 1 and array.ndim == ndim - 1:

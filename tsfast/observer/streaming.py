@@ -40,9 +40,6 @@ def stack_estimates(estimates: Sequence[OnlineEstimate]) -> tuple[np.ndarray, np
     return np.array([e.state for e in estimates]), np.array([e.std for e in estimates])
 
 # %% ../../nbs/observer/streaming.ipynb #estimator
-_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
-
-
 class Estimator(ABC):
     "A causal state estimator: one reading and one input in, one estimate out."
 
@@ -85,13 +82,11 @@ class Estimator(ABC):
         return [self.step(y_k, u_k) for y_k, u_k in zip(y, u, strict=True)]
 
     def _check_sample_time(self, record: Record) -> None:
-        "A record counts time in the system's unit or, if it had time stamps, in seconds."
-        unit = getattr(getattr(self, "system", None), "time_unit", "")
-        factors = [1, *([_SECONDS[unit]] if unit in _SECONDS else _SECONDS.values())]
-        if not np.isclose(record.dt, self.dt * np.array(factors), rtol=0.01, atol=0).any():
+        unit = getattr(getattr(self, "system", None), "time_unit", None)
+        if not np.isclose(dt := record.dt_in(unit), self.dt, rtol=0.01, atol=0):
             raise ValueError(
-                f"{record.name} is sampled every {record.dt:g}, and the estimator needs "
-                f"dt={self.dt:g}{unit}; resample the record"
+                f"{record.name} is sampled every {dt:g}{unit or ''}, and the estimator needs "
+                f"{self.dt:g}{unit or ''}; resample the record"
             )
 
     def reset(self) -> None:
