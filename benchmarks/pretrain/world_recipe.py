@@ -10,6 +10,8 @@ from tsfast.storage import write_saved
 from tsfast.world import Environment, WorldModel, fit_world_model
 
 DATA = Path(tsfast.__file__).parent / "data"
+# The Oregonator's calibration set is the smallest, so its gate keeps the widest margin.
+CONFIDENCE = {"oregonator": 0.999, "euler2d": 0.95, "ball3d": 0.95}
 
 
 def ship(name: str, world: WorldModel, tolerance: float, n_calibration: int) -> None:
@@ -18,8 +20,9 @@ def ship(name: str, world: WorldModel, tolerance: float, n_calibration: int) -> 
     with torch.no_grad():
         for weight in weights.values():
             weight.copy_(weight.half())
-    # The first frames of a blast are the hardest, and pairs that fit a trajectory favour them.
-    world.calibrate(tolerance, 0.05, n_calibration, confidence=0.95, fit=name == "euler2d", seed=1)
+    # A field's early frames are its hardest, and pairs that fit a trajectory favour them.
+    fit = bool(world.layout.grid)
+    world.calibrate(tolerance, 0.05, n_calibration, confidence=CONFIDENCE[name], fit=fit, seed=1)
     saved = world.to_saved()
     saved.parts["network"].tensors.update({key: w.half() for key, w in weights.items()})
     write_saved(DATA / f"{name}.safetensors", "world-model", saved)

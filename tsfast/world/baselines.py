@@ -127,7 +127,9 @@ def error_head(
         later = world.network(*world.tensors(pairs.start, pairs.horizon, pairs.params))
         hidden = read(pairs.start, pairs.horizon, pairs.params)
         error = torch.from_numpy(true_error_map(later.cpu().numpy(), pairs.target)).to(hidden)
-        return hidden, F.adaptive_avg_pool2d(error.reshape(-1, 1, *grid), hidden.shape[2:])
+        return hidden, F.adaptive_avg_pool2d(
+            error.reshape(-1, 1, *grid), (hidden.shape[2], hidden.shape[3])
+        )
 
     rng, parts = split_rng("train", seed), []
     for rows in env.layout.pieces(-(-n // 8), size=2**19):

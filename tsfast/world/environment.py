@@ -31,7 +31,7 @@ def split_rng(split: str, seed: int | None) -> np.random.Generator:
 def draw_from(rng: np.random.Generator, n: int, *intervals: tuple[float, float]) -> np.ndarray:
     """`n` values: each picks one of the intervals with equal chance, then a point inside it."""
     low, high = np.array(intervals)[rng.integers(len(intervals), size=n)].T
-    return rng.uniform(low, high)
+    return rng.uniform(low, high, n)
 
 # %% ../../nbs/world/environment.ipynb #pairs
 @dataclass
@@ -142,12 +142,13 @@ class Environment:
         split: str,
     ) -> tuple[np.ndarray, Params]:
         """Chosen frames of new trajectories, `[trajectory, k, channel, *grid]`, and parameters."""
-        kept = np.empty((*frames.shape, *self.layout.shape), self.data_dtype)
+        kept: np.ndarray = np.empty((*frames.shape, *self.layout.shape), self.data_dtype)
         params = {name: np.empty(len(frames)) for name in self.layout.params}
         for rows in self.layout.pieces(len(frames)):
             wanted, n = frames[rows], rows.stop - rows.start
             first, drawn = self.start(n, rng, split)
-            states = np.array(self.layout.check_states(first)[0], self.data_dtype, order="C")
+            checked, _ = self.layout.check_states(first)
+            states: np.ndarray = checked.astype(self.data_dtype, order="C")
             if len(states) != n:
                 raise ValueError(f"start must return the {n} states asked for; got {len(states)}")
             values, alive, now = self.layout.check_params(drawn, n), np.arange(n), 0

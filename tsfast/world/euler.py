@@ -116,7 +116,8 @@ QUADRANTS = {  # (density, v_x, v_y, pressure), anticlockwise from the quarter x
     12: ((0.5313, 0, 0, 0.4), (1, 0.7276, 0, 1), (0.8, 0, 0, 1), (1, 0, 0.7276, 1)),
 }
 _BLAST = 0
-_MIXES = {  # equally likely families, then the intervals of a blast's energy and density
+# equally likely families, then the intervals of a blast's energy and density
+_MIXES: dict[str, Any] = {
     "train": ((3, 4, 6, 12, _BLAST, _BLAST, _BLAST), [(0.5, 2)], [(0.8, 1.2)]),
     "near": ((_BLAST,), [(0.3, 0.5), (2, 2.5)], [(0.6, 0.8), (1.2, 1.5)]),
     "far": ((3, 4, _BLAST, _BLAST, _BLAST), [(0.1, 0.3), (2.5, 5)], [(0.4, 0.6), (1.5, 2)]),
@@ -168,9 +169,10 @@ class Euler2D(Environment):
         states = np.empty((n, *self.layout.shape), self.data_dtype)
         for row, family in enumerate(rng.choice(families, n)):
             if family == _BLAST:
-                states[row] = self.blast(energy[row], density[row], *rng.uniform(0.48, 0.52, 2))
+                cx, cy = rng.uniform(0.48, 0.52, size=2)
+                states[row] = self.blast(energy[row], density[row], cx, cy)
             else:
-                values = QUADRANTS[family] * rng.uniform(0.8, 1.2, (4, 4))
+                values = np.array(QUADRANTS[family]) * rng.uniform(0.8, 1.2, (4, 4))
                 states[row] = self.quadrants(values, *rng.uniform(0.4, 0.6, 2))
         return states, {}
 

@@ -97,7 +97,7 @@ def _ranking(own: dict[str, np.ndarray], true: np.ndarray, errors: np.ndarray) -
     statistics: Statistics = {
         "auroc": lambda rows: auroc(score[rows], top_share(true[rows], 0.25)),
         "reduction": lambda rows: reduction(score[rows], errors[rows]),
-        "coverage": lambda rows: np.mean(true[rows] <= score[rows]),
+        "coverage": lambda rows: float(np.mean(true[rows] <= score[rows])),
     }
     if "cells" in own:
         statistics["cell_auroc"] = _cell_auroc(own["cells"], own["worst"])

@@ -7,7 +7,7 @@ __all__ = ['risk_threshold', 'Gate', 'summarise', 'Envelope']
 
 # %% ../../nbs/world/gate.ipynb #imports
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -90,8 +90,9 @@ class Gate:
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
-        arrays = {name: tensor.numpy() for name, tensor in saved.tensors.items()}
-        return cls(**saved.config | arrays | {"horizons": tuple(saved.config["horizons"])})
+        arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in saved.tensors.items()}
+        arrays["horizons"] = tuple(saved.config["horizons"])
+        return cls(**saved.config | arrays)
 
     def __repr__(self) -> str:
         rule = f"tolerance={self.tolerance:.3g}, risk={self.risk}"
@@ -126,4 +127,4 @@ class Envelope:
         """For each state of a batch, whether it is within the range."""
         with np.errstate(all="ignore"):
             summaries = summarise(states)
-        return ((self.low <= summaries) & (summaries <= self.high)).all(1)
+        return np.all((self.low <= summaries) & (summaries <= self.high), axis=1)

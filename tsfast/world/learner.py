@@ -72,7 +72,7 @@ class PairPool:
             count("pairs_per_trajectory", pairs_per_trajectory), capacity // 2
         )
         self.n_fresh = max(1, capacity // (10 * self.per_trajectory))  # trajectories a refill
-        self.states = np.empty((capacity, 2, *env.layout.shape), env.data_dtype)
+        self.states: np.ndarray = np.empty((capacity, 2, *env.layout.shape), env.data_dtype)
         self.horizon, self.params = np.empty(capacity), np.empty((capacity, len(env.layout.params)))
         self.n_added = self.n_drawn = 0
 

@@ -144,7 +144,9 @@ class WorldModel:
         """The network's three arguments, on its device and in its precision."""
         n = len(states)
         arrays = states, np.full(n, horizon), self.layout.stack(params, n)
-        return [torch.from_numpy(np.require(a, None, "CW")).to(self.network.mean) for a in arrays]
+        return [
+            torch.from_numpy(np.require(a, None, ["C", "W"])).to(self.network.mean) for a in arrays
+        ]
 
     def _pieces(self, n: int) -> Any:
         return self.layout.pieces(n, PIECE // 2 if self.network.mean.is_cpu else 8 * PIECE)

@@ -228,8 +228,8 @@ class Oregonator(Environment):
         return np.roll(pair, rng.integers(self.n, size=2), axis=(-2, -1))
 
     def coarsened(self, factor: int) -> Self:
-        return type(self)(**self.settings | {"n": self.n // factor})
+        return type(self)(self.n // factor, self.length, self.scheme, self.refine)
 
     def refined(self) -> Self | None:
-        finer = self.settings | {"refine": 2 * self.refine}
-        return type(self)(**finer) if self.scheme == "accurate" else None
+        finer = type(self)(self.n, self.length, self.scheme, 2 * self.refine)
+        return finer if self.scheme == "accurate" else None

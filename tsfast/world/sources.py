@@ -64,7 +64,7 @@ class SystemEnvironment(Environment):
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
-        config = saved.config | {"vary": dict(saved.config["vary"])}
+        config: dict[str, Any] = saved.config | {"vary": dict(saved.config["vary"])}
         return cls(System.from_saved(saved.parts["system"]), **config)
 
 # %% ../../nbs/world/sources.ipynb #stored
@@ -147,7 +147,7 @@ class StoredTrajectories(Environment):
                 f"stored trajectories have the splits {list(self.rows)}; got {split!r}"
             )
         rows = np.resize(rng.permutation(self.rows[split]), len(frames))
-        kept = np.empty((*frames.shape, *self.layout.shape), self.data_dtype)
+        kept: np.ndarray = np.empty((*frames.shape, *self.layout.shape), self.data_dtype)
         with h5py.File(self.path) as file:
             states = file[self.dataset]
             for k, row in enumerate(rows):

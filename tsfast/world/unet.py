@@ -55,6 +55,18 @@ class _Conv(nn.Conv2d):
         return super().forward(x)
 
 
+class _Pointwise(nn.Linear):
+    """A linear layer on `[batch, row, column, feature]`.
+
+    As a 1 × 1 convolution over rows it runs in oneDNN, which on a CPU is faster than BLAS.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, 1)[:, None].permute(0, 3, 1, 2)
+        out = F.conv2d(rows, self.weight[:, :, None, None], self.bias)
+        return out.permute(0, 2, 3, 1).reshape(-1, *x.shape[1:3], self.out_features)
+
+
 class _Block(nn.Module):
     def __init__(self, width: int, n_code: int, layout: Layout) -> None:
         super().__init__()
@@ -90,16 +102,16 @@ class GridNet(WorldNetwork):
         self.logged = [layout.channels.index(name) for name in layout.positive]
         n_channels, cells, n_code = len(layout.channels), self.patch[0] * self.patch[1], 64
         self.embed = nn.Sequential(MLP(2 + len(layout.params), n_code, 96, 2, nn.SiLU), nn.SiLU())
-        self.stem = nn.Linear((n_channels + len(self.logged)) * cells, widths[0])
+        self.stem = _Pointwise((n_channels + len(self.logged)) * cells, widths[0])
         self.encoder = nn.ModuleList(_Block(width, n_code, layout) for width in widths)
         self.decoder = nn.ModuleList(_Block(width, n_code, layout) for width in widths)
         levels = list(pairwise(widths))
         self.inner_down = nn.ModuleList(nn.Conv2d(a, b, self.pool, self.pool) for a, b in levels)
         self.inner_up = nn.ModuleList(
-            nn.Linear(b, a * self.pool[0] * self.pool[1]) for a, b in levels
+            _Pointwise(b, a * self.pool[0] * self.pool[1]) for a, b in levels
         )
-        self.change = zeroed(nn.Linear(widths[0], n_channels * cells))
-        self.keep = zeroed(nn.Linear(widths[0], n_channels * cells))
+        self.change = zeroed(_Pointwise(widths[0], n_channels * cells))
+        self.keep = zeroed(_Pointwise(widths[0], n_channels * cells))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _patches(self, state: Tensor) -> Tensor:
