@@ -17,7 +17,7 @@ from ..arrays import count
 from ..models import seeded
 from ..systems import System
 from ..training import flat_cos
-from ..training.distributed import shared_seed
+from ..training.distributed import shared_seed, world_size
 from .ball import Ball3D
 from .environment import Environment, split_rng
 from .gate import Envelope, risk_threshold, summarise
@@ -96,6 +96,8 @@ def fit_world_model(
     learner = WorldLearner(network, pool, ceil(steps / n_epoch), chain_share, lr, seed, **options)
     learner.fit(n_epoch, schedule=flat_cos(0.3, 0.02), restore_best=False, checkpoint=checkpoint)
 
+    if world_size() > 1:  # each rank has drawn its own pairs, and all must return one model
+        pool.n_added = 0
     world = WorldModel(network, env, training_envelope(pool, seed))
     world.history = learner.history
     world.calibrate(tolerance, risk, n_calibration, seed=seed + 1)
