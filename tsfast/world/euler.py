@@ -28,15 +28,17 @@ def _primitives(q: np.ndarray, out: np.ndarray) -> float:
     """Fill `out` with (v_x, v_y, p, c), and return the sum of the two fastest wave speeds."""
     real = q.dtype.type
     floor, one, half, gamma = real(1e-8), real(1), real(0.5), real(GAMMA)
-    fastest_x = fastest_y = real(0)
+    # Positive floats are ordered like their bits, and only the integer maximum vectorises.
+    fastest_x = fastest_y = 0
     for j in range(q.shape[1]):
         inverse = one / max(q[0, j], floor)
         vx, vy = q[1, j] * inverse, q[2, j] * inverse
         p = real(GAMMA - 1) * (q[3, j] - half * (q[1, j] * vx + q[2, j] * vy))
         c = np.sqrt(gamma * max(p, floor) * inverse)
         out[0, j], out[1, j], out[2, j], out[3, j] = vx, vy, p, c
-        fastest_x, fastest_y = max(fastest_x, abs(vx) + c), max(fastest_y, abs(vy) + c)
-    return fastest_x + fastest_y
+        fastest_x = max(fastest_x, np.float64(abs(vx) + c).view(np.int64))
+        fastest_y = max(fastest_y, np.float64(abs(vy) + c).view(np.int64))
+    return np.int64(fastest_x).view(np.float64) + np.int64(fastest_y).view(np.float64)
 
 # %% ../../nbs/world/euler.ipynb #flux
 @_kernel
