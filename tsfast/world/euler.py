@@ -29,7 +29,7 @@ def _primitives(q: np.ndarray, out: np.ndarray) -> float:
     real = q.dtype.type
     floor, one, half, gamma = real(1e-8), real(1), real(0.5), real(GAMMA)
     # Positive floats are ordered like their bits, and only the integer maximum vectorises.
-    fastest_x = fastest_y = 0
+    fastest_x = fastest_y = np.int64(0)
     for j in range(q.shape[1]):
         inverse = one / max(q[0, j], floor)
         vx, vy = q[1, j] * inverse, q[2, j] * inverse
