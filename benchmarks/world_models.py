@@ -9,7 +9,7 @@ import tsfast
 from tsfast.world import evaluate
 
 PAIRS = {"oregonator": 304, "euler2d": 304, "ball3d": 4000}
-SEED = 2030
+SEED = 2040
 ANY_FRAME = "test, any frame"
 
 

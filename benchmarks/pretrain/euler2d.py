@@ -10,6 +10,6 @@ if __name__ == "__main__":
         Euler2D(),
         7200,
         tolerance=0.22,
-        n_calibration=500,
+        n_calibration=800,
         network={"widths": (48, 64, 96, 96)},
     )

@@ -10,8 +10,8 @@ from tsfast.storage import write_saved
 from tsfast.world import Environment, WorldModel, fit_world_model
 
 DATA = Path(tsfast.__file__).parent / "data"
-# The Oregonator's calibration set is the smallest, so its gate keeps the widest margin.
-CONFIDENCE = {"oregonator": 0.999, "euler2d": 0.95, "ball3d": 0.95}
+# The grids are calibrated on a few hundred pairs, so their gates keep a wider margin.
+CONFIDENCE = {"oregonator": 0.999, "euler2d": 0.999, "ball3d": 0.95}
 
 
 def ship(name: str, world: WorldModel, tolerance: float, n_calibration: int) -> None:
