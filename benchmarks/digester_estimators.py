@@ -4,7 +4,7 @@ import numpy as np
 from common import Report, timed, use_one_thread
 
 import tsfast
-from tsfast.observer.benchmark import (
+from tsfast.observer.digester.benchmark import (
     MODES,
     NOISE_STD,
     RELATIVE,
@@ -12,8 +12,8 @@ from tsfast.observer.benchmark import (
     DigesterSeries,
     benchmark_split,
 )
-from tsfast.observer.scoring import Score, do_nothing, nominal_model, score
-from tsfast.observer.smoother import PinnSmoother
+from tsfast.observer.digester.scoring import Score, do_nothing, nominal_model, score
+from tsfast.observer.smoother.fit import PinnSmoother
 from tsfast.observer.streaming import stack_estimates
 from tsfast.systems import adm1
 

@@ -25,8 +25,8 @@ from tsfast.observer import (
     score,
     stack_estimates,
 )
-from tsfast.observer.benchmark import DT, MODES, SENSORS
-from tsfast.observer.scoring import Score
+from tsfast.observer.digester.benchmark import DT, MODES, SENSORS
+from tsfast.observer.digester.scoring import Score
 from tsfast.systems import System, adm1
 
 

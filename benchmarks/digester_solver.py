@@ -6,10 +6,10 @@ import numpy as np
 from common import Report, timed, use_one_thread
 from scipy.integrate import solve_ivp
 
-from tsfast.observer.benchmark import DT, benchmark_split
+from tsfast.engine.native import address_of, evaluate_rows
+from tsfast.observer.digester.benchmark import DT, benchmark_split
 from tsfast.systems import System, adm1
-from tsfast.systems.adm1_constants import KINETIC_NAMES
-from tsfast.systems.native import address_of, evaluate_rows
+from tsfast.systems.digester.constants import KINETIC_NAMES
 
 GOAL = 1e-4
 

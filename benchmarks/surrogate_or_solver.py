@@ -9,7 +9,7 @@ from sympy import sin
 
 import tsfast
 from tsfast import systems
-from tsfast.pinn.surrogate_data import StepSampler
+from tsfast.pinn.surrogate.data import StepSampler
 from tsfast.tsdata import free_pendulum, load_or_skip
 
 fit = partial(tsfast.fit_surrogate, seed=0, show_bar=False)

@@ -22,23 +22,23 @@ website:
               - systems/index.ipynb
               - systems/system.ipynb
               - systems/mechanics.ipynb
-              - systems/adm1_model.ipynb
-              - systems/fitting.ipynb
+              - systems/digester/model.ipynb
+              - systems/fitting/fit.ipynb
               - section: Internals
                 contents:
-                  - systems/tracing.ipynb
-                  - systems/graph.ipynb
-                  - systems/native.ipynb
-                  - systems/backends.ipynb
-                  - systems/solvers.ipynb
+                  - engine/tracing.ipynb
+                  - engine/graph.ipynb
+                  - engine/native.ipynb
+                  - engine/backends.ipynb
+                  - engine/solvers.ipynb
                   - systems/runs.ipynb
-                  - systems/adm1_constants.ipynb
-                  - systems/adm1_equations.ipynb
-                  - systems/adm1_coordinates.ipynb
-                  - systems/shooting.ipynb
-                  - systems/descent.ipynb
-                  - systems/search.ipynb
-                  - systems/uncertainty.ipynb
+                  - systems/digester/constants.ipynb
+                  - systems/digester/equations.ipynb
+                  - systems/digester/coordinates.ipynb
+                  - systems/fitting/shooting.ipynb
+                  - systems/fitting/descent.ipynb
+                  - systems/fitting/search.ipynb
+                  - systems/fitting/uncertainty.ipynb
           - section: tsdata
             contents:
               - tsdata/index.ipynb
@@ -81,9 +81,9 @@ website:
           - section: pinn
             contents:
               - pinn/index.ipynb
-              - pinn/surrogate_fit.ipynb
-              - pinn/surrogate.ipynb
-              - pinn/report.ipynb
+              - pinn/surrogate/fit.ipynb
+              - pinn/surrogate/model.ipynb
+              - pinn/surrogate/report.ipynb
               - pinn/ddpinn.ipynb
               - pinn/learners.ipynb
               - pinn/rollout.ipynb
@@ -93,43 +93,43 @@ website:
               - pinn/signals.ipynb
               - section: Internals
                 contents:
-                  - pinn/surrogate_data.ipynb
-                  - pinn/surrogate_checks.ipynb
+                  - pinn/surrogate/data.ipynb
+                  - pinn/surrogate/checks.ipynb
                   - pinn/compiled.ipynb
                   - pinn/lanes.ipynb
                   - pinn/pirnn_compiled.ipynb
           - section: observer
             contents:
               - observer/index.ipynb
-              - observer/fit.ipynb
+              - observer/learned/fit.ipynb
               - observer/streaming.ipynb
               - observer/screening.ipynb
-              - observer/learned.ipynb
-              - observer/ukf.ipynb
-              - observer/digester_ukf.ipynb
+              - observer/learned/observer.ipynb
+              - observer/filters/ukf.ipynb
+              - observer/digester/ukf.ipynb
               - observer/fusion.ipynb
-              - observer/smoother.ipynb
-              - observer/benchmark.ipynb
-              - observer/scoring.ipynb
-              - observer/datasets.ipynb
-              - observer/pinn_data.ipynb
-              - observer/pretraining.ipynb
-              - observer/adaptation.ipynb
-              - observer/sliding.ipynb
-              - observer/adm1_torch.ipynb
+              - observer/smoother/fit.ipynb
+              - observer/digester/benchmark.ipynb
+              - observer/digester/scoring.ipynb
+              - observer/digester/datasets.ipynb
+              - observer/digester/pinn_data.ipynb
+              - observer/digester/pretraining.ipynb
+              - observer/learned/adaptation.ipynb
+              - observer/digester/sliding.ipynb
+              - observer/digester/torch_model.ipynb
               - section: Internals
                 contents:
-                  - observer/network.ipynb
-                  - observer/step.ipynb
-                  - observer/familiarity.ipynb
-                  - observer/scenarios.ipynb
-                  - observer/supervised.ipynb
-                  - observer/selfsup.ipynb
-                  - observer/unscented.ipynb
-                  - observer/filter_model.ipynb
-                  - observer/innovations.ipynb
-                  - observer/smoother_network.ipynb
-                  - observer/smoother_loss.ipynb
+                  - observer/learned/network.ipynb
+                  - observer/learned/step.ipynb
+                  - observer/learned/familiarity.ipynb
+                  - systems/scenarios.ipynb
+                  - observer/learned/supervised.ipynb
+                  - observer/digester/selfsup.ipynb
+                  - observer/filters/unscented.ipynb
+                  - observer/filters/model.ipynb
+                  - observer/filters/innovations.ipynb
+                  - observer/smoother/network.ipynb
+                  - observer/smoother/loss.ipynb
           - section: world
             contents:
               - world/index.ipynb
@@ -138,9 +138,9 @@ website:
               - world/gate.ipynb
               - world/environment.ipynb
               - world/sources.ipynb
-              - world/oregonator.ipynb
-              - world/euler.ipynb
-              - world/ball.ipynb
+              - world/envs/oregonator.ipynb
+              - world/envs/euler.ipynb
+              - world/envs/ball.ipynb
               - world/evaluation.ipynb
               - world/baselines.ipynb
               - world/plots.ipynb

@@ -13,9 +13,9 @@ from scipy.integrate import solve_ivp
 
 import tsfast
 from tsfast.observer import adm1_torch
-from tsfast.observer.benchmark import MODES, benchmark_split, generate_benchmark
+from tsfast.observer.digester.benchmark import MODES, benchmark_split, generate_benchmark
 from tsfast.systems import Adm1Coordinates, Substrate, adm1, nominal_feed, operating_point
-from tsfast.systems.adm1_constants import INOCULUM, KINETIC_NAMES
+from tsfast.systems.digester.constants import INOCULUM, KINETIC_NAMES
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "data" / "adm1" / "reference.h5"
 PLANT = adm1("pyadm1ode")

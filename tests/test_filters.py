@@ -11,14 +11,14 @@ from numpy.testing import assert_allclose
 from scipy.linalg import expm
 
 import tsfast
-from tsfast.observer.benchmark import add_noise, benchmark_split
-from tsfast.observer.digester_ukf import build_ukf
+from tsfast.observer.digester.benchmark import add_noise, benchmark_split
+from tsfast.observer.digester.scoring import nominal_model, nrmse, score
+from tsfast.observer.digester.ukf import build_ukf
+from tsfast.observer.filters.ukf import UnscentedKalmanFilter
 from tsfast.observer.fusion import FusedEstimator, fuse_ci_diagonal
-from tsfast.observer.scoring import nominal_model, nrmse, score
 from tsfast.observer.streaming import stack_estimates
-from tsfast.observer.ukf import UnscentedKalmanFilter
 from tsfast.systems import adm1, mass_spring_damper, operating_point, pendulum
-from tsfast.systems.adm1_constants import SUBSTRATES
+from tsfast.systems.digester.constants import SUBSTRATES
 
 SAVED = Path(__file__).parents[1] / "test_data" / "saved" / "v1"
 SHIPPED = ["adm1-ukf", "adm1-fusion"]

@@ -154,7 +154,9 @@ def test_a_year_at_steady_load_stays_accurate(shipped):
     feed = np.tile(1.5 * tsfast.systems.nominal_feed(plant), (24 * 365, 1))
     x = plant.simulate(operating_point(plant), feed, dt=1 / 24, rtol=1e-4)
     shipped.reset()
-    last = shipped.run(*tsfast.observer.benchmark.add_noise(plant.observe(x), feed, rng))[-240:]
+    last = shipped.run(*tsfast.observer.digester.benchmark.add_noise(plant.observe(x), feed, rng))[
+        -240:
+    ]
     assert np.median(abs(stack_estimates(last)[0] / x[-240:] - 1)) < 0.12
 
 

@@ -9,7 +9,7 @@ import tsfast
 PACKAGE = Path(tsfast.__file__).parent
 ROWS = [
     ("arrays", "parallel"),
-    ("tsdata", "storage"),
+    ("tsdata", "storage", "engine"),
     ("systems", "models"),
     ("training",),
     ("pinn", "observer", "world"),

@@ -5,10 +5,10 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from tsfast.observer.adm1_torch import Adm1TorchParams, TorchObservationModel
-from tsfast.observer.benchmark import benchmark_split
-from tsfast.observer.scoring import score
-from tsfast.observer.smoother import PinnSmoother
+from tsfast.observer.digester.benchmark import benchmark_split
+from tsfast.observer.digester.scoring import score
+from tsfast.observer.digester.torch_model import Adm1TorchParams, TorchObservationModel
+from tsfast.observer.smoother.fit import PinnSmoother
 from tsfast.systems import System, adm1, operating_point
 
 PLANT = adm1("pyadm1ode")

@@ -14,7 +14,7 @@ from scipy.linalg import expm
 
 import tsfast
 from tsfast import System, systems
-from tsfast.systems import native
+from tsfast.engine import native
 
 BUNDLED = ["mass_spring_damper", "pendulum", "duffing", "mass_chain", "friction_arm"]
 

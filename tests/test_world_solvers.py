@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tsfast.world import Ball3D, Euler2D, Oregonator, rmse, twins
-from tsfast.world.euler import QUADRANTS
-from tsfast.world.oregonator import substeps
+from tsfast.world.envs.euler import QUADRANTS
+from tsfast.world.envs.oregonator import substeps
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "data" / "world"
 needs_reference = pytest.mark.skipif(

@@ -19,15 +19,15 @@ from .training.distributed import rank
 KINDS = {
     "system": "tsfast.systems.system.System",
     "world-model": "tsfast.world.model.WorldModel",
-    "surrogate": "tsfast.pinn.surrogate.Surrogate",
+    "surrogate": "tsfast.pinn.surrogate.model.Surrogate",
     "rollout": "tsfast.pinn.rollout.Rollout",
     "rnn": "tsfast.models.recurrent.RNNModel",
     "pirnn": "tsfast.pinn.pirnn.PIRNN",
-    "observer": "tsfast.observer.learned.LearnedObserver",
-    "observer-network": "tsfast.observer.network.ObserverNetwork",
-    "digester-network": "tsfast.observer.pretraining.Adm1Observer",
-    "sliding-observer": "tsfast.observer.sliding.SlidingWindowObserver",
-    "ukf": "tsfast.observer.ukf.UnscentedKalmanFilter",
+    "observer": "tsfast.observer.learned.observer.LearnedObserver",
+    "observer-network": "tsfast.observer.learned.network.ObserverNetwork",
+    "digester-network": "tsfast.observer.digester.pretraining.Adm1Observer",
+    "sliding-observer": "tsfast.observer.digester.sliding.SlidingWindowObserver",
+    "ukf": "tsfast.observer.filters.ukf.UnscentedKalmanFilter",
     "fusion": "tsfast.observer.fusion.FusedEstimator",
 }
 PRETRAINED = ("adm1-observer", "adm1-ukf", "adm1-fusion", "oregonator", "euler2d", "ball3d")

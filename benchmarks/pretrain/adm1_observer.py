@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import tsfast
-from tsfast.observer.benchmark import (
+from tsfast.observer.digester.benchmark import (
     DT,
     FEED_NOISE,
     NOISE_STD,
@@ -17,10 +17,9 @@ from tsfast.observer.benchmark import (
     DigesterSeries,
     generate_benchmark,
 )
-from tsfast.observer.learned import LearnedObserver
-from tsfast.observer.network import ObserverNetwork
-from tsfast.observer.screening import Screen, plausible
-from tsfast.observer.supervised import (
+from tsfast.observer.learned.network import ObserverNetwork
+from tsfast.observer.learned.observer import LearnedObserver
+from tsfast.observer.learned.supervised import (
     Batch,
     Faults,
     ObserverLearner,
@@ -28,8 +27,9 @@ from tsfast.observer.supervised import (
     calibrate,
     set_scales,
 )
-from tsfast.systems.adm1_constants import KINETIC_NAMES
-from tsfast.systems.adm1_model import adm1, operating_point
+from tsfast.observer.screening import Screen, plausible
+from tsfast.systems.digester.constants import KINETIC_NAMES
+from tsfast.systems.digester.model import adm1, operating_point
 from tsfast.training import FreshBatches, Loaders, flat_cos
 
 PLANT = adm1("pyadm1ode")

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 import tsfast
-from tsfast.observer.benchmark import benchmark_split
-from tsfast.observer.digester_ukf import build_ukf, split_by_acid
-from tsfast.systems.adm1_constants import KINETIC_NAMES
-from tsfast.systems.adm1_model import adm1
+from tsfast.observer.digester.benchmark import benchmark_split
+from tsfast.observer.digester.ukf import build_ukf, split_by_acid
+from tsfast.systems.digester.constants import KINETIC_NAMES
+from tsfast.systems.digester.model import adm1
 
 if __name__ == "__main__":
     plant, series = adm1("pyadm1ode"), benchmark_split("train", 1000)

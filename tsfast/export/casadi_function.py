@@ -12,11 +12,11 @@ import numpy as np
 from torch import nn
 
 from ..arrays import as_array, known_names
+from ..engine.backends import ARITHMETIC
+from ..engine.graph import FUNCTIONS
 from .extras import require
 from ..pinn import DampedAnsatzPINN, Surrogate
 from ..systems import System
-from ..systems.backends import ARITHMETIC
-from ..systems.graph import FUNCTIONS
 
 # %% ../../nbs/export/casadi_function.ipynb #step
 def _step(ca: Any, surrogate: Surrogate, point: Any) -> Any:

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from .extras import require
 from ..models.recurrent import RNNModel
-from ..observer.learned import LearnedObserver
+from ..observer.learned.observer import LearnedObserver
 from ..pinn import PIRNN, Rollout, Surrogate
 from ..storage import write_atomically
 from ..systems import System

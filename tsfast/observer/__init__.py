@@ -15,7 +15,30 @@ __all__ = ['Adm1Observer', 'Adm1TorchParams', 'DigesterSeries', 'EstimationStep'
            'ts_torch', 'vfa_torch']
 
 # %% ../../nbs/observer/index.ipynb #imports
-from tsfast.observer.adm1_torch import (
+from .digester.benchmark import DigesterSeries, benchmark_split, generate_benchmark
+from tsfast.observer.digester.datasets import (
+    InputSpec,
+    MeasurementDataset,
+    ObserverDataset,
+    generate_observer_dataset,
+)
+from .digester.pinn_data import PinnData
+from tsfast.observer.digester.pretraining import (
+    Adm1Observer,
+    PretrainResult,
+    observer_predict,
+    per_state_nrmse,
+    pretrain_observer,
+)
+from .digester.scoring import do_nothing, nominal_model, score
+from tsfast.observer.digester.selfsup import (
+    SelfSupPretrainResult,
+    finetune_observer,
+    pretrain_observer_selfsup,
+    pretrain_observer_sim2real,
+)
+from .digester.sliding import SlidingWindowObserver
+from tsfast.observer.digester.torch_model import (
     Adm1TorchParams,
     TorchObservationModel,
     adm1da_rhs_torch,
@@ -27,15 +50,8 @@ from tsfast.observer.adm1_torch import (
     ts_torch,
     vfa_torch,
 )
-from .benchmark import DigesterSeries, benchmark_split, generate_benchmark
-from tsfast.observer.datasets import (
-    InputSpec,
-    MeasurementDataset,
-    ObserverDataset,
-    generate_observer_dataset,
-)
-from .digester_ukf import build_ukf
-from .fit import fit_observer
+from .digester.ukf import build_ukf
+from .filters.ukf import EstimationStep, UnscentedKalmanFilter
 from tsfast.observer.fusion import (
     FusedEstimator,
     HybridEstimator,
@@ -43,29 +59,13 @@ from tsfast.observer.fusion import (
     fuse_ci_diagonal,
     fuse_trajectories_ci,
 )
-from .learned import LearnedObserver
-from .network import ObserverNetwork
-from .pinn_data import PinnData
-from tsfast.observer.pretraining import (
-    Adm1Observer,
-    PretrainResult,
-    observer_predict,
-    per_state_nrmse,
-    pretrain_observer,
-)
-from .scoring import do_nothing, nominal_model, score
+from .learned.fit import fit_observer
+from .learned.network import ObserverNetwork
+from .learned.observer import LearnedObserver
+from .learned.step import ObserverStep
 from .screening import Screen
-from tsfast.observer.selfsup import (
-    SelfSupPretrainResult,
-    finetune_observer,
-    pretrain_observer_selfsup,
-    pretrain_observer_sim2real,
-)
-from .sliding import SlidingWindowObserver
-from .smoother import PinnSmoother
-from .step import ObserverStep
+from .smoother.fit import PinnSmoother
 from .streaming import Estimator, OnlineEstimate, stack_estimates
-from .ukf import EstimationStep, UnscentedKalmanFilter
 
 # %% ../../nbs/observer/index.ipynb #all
 _all_ = [

@@ -14,13 +14,13 @@ import torch
 from numpy.typing import ArrayLike
 
 from ..arrays import as_array, count, positive, require_finite
-from .learned import LearnedObserver
+from .filters.ukf import UnscentedKalmanFilter
+from .learned.observer import LearnedObserver
 from .screening import Flags, Screen
 from .streaming import Estimator
-from .ukf import UnscentedKalmanFilter
 from ..storage import Saved
-from ..systems.adm1_coordinates import Adm1Coordinates
-from ..systems.adm1_model import is_digester
+from ..systems.digester.coordinates import Adm1Coordinates
+from ..systems.digester.model import is_digester
 
 # %% ../../nbs/observer/fusion.ipynb #intersect
 def _check_omega(omega: ArrayLike) -> np.ndarray:

@@ -14,8 +14,8 @@ from .losses import CollocationLoss, PhysicsLoss
 from .pirnn import PIRNN, PIRNNLearner
 from .rollout import OutOfRangeWarning, Rollout
 from .signals import generate_excitation_signals
-from .surrogate import Surrogate
-from .surrogate_fit import fit_surrogate
+from .surrogate.fit import fit_surrogate
+from .surrogate.model import Surrogate
 
 # %% ../../nbs/pinn/index.ipynb #all
 _all_ = [

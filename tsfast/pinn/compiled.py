@@ -15,9 +15,9 @@ import torch
 from llvmlite import ir
 from numba import njit
 
+from ..engine.native import SIGNATURE, call, load_native
 from .ddpinn import PINC, DampedAnsatzPINN
 from .lanes import INDEX, Lanes, Memory, exp_minus_twice, loop, sin_cos, tanh
-from ..systems.native import SIGNATURE, call, load_native
 
 # %% ../../nbs/pinn/compiled.ipynb #dense
 WIDTH = 16  # layers are padded to a multiple of this

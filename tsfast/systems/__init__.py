@@ -7,10 +7,10 @@ __all__ = ['System', 'fit_parameters', 'ParameterFit', 'mass_spring_damper', 'pe
            'adm1', 'Substrate', 'operating_point', 'nominal_feed', 'Adm1Coordinates', 'quasi_steady_gas']
 
 # %% ../../nbs/systems/index.ipynb #imports
-from .adm1_constants import Substrate
-from .adm1_coordinates import Adm1Coordinates, quasi_steady_gas
-from .adm1_model import adm1, nominal_feed, operating_point
-from .fitting import ParameterFit, fit_parameters
+from .digester.constants import Substrate
+from .digester.coordinates import Adm1Coordinates, quasi_steady_gas
+from .digester.model import adm1, nominal_feed, operating_point
+from .fitting.fit import ParameterFit, fit_parameters
 from .mechanics import duffing, friction_arm, mass_chain, mass_spring_damper, pendulum
 from .system import System
 

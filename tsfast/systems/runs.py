@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..arrays import as_array, as_channels, count, one_of, positive, require_finite
+from ..engine import solvers
+from ..engine.native import address_of
 from ..parallel import spread
-from . import solvers
-from .native import address_of
 
 if TYPE_CHECKING:
     from tsfast.systems.system import System

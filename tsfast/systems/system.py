@@ -15,12 +15,12 @@ import numpy as np
 import torch
 
 from ..arrays import as_array, as_channels, interval, known_names, like, require_finite
+from ..engine.backends import evaluate_torch, latex_lines, name_to_latex
+from ..engine.graph import Graph, differentiate
+from ..engine.native import address_of, evaluate_rows
+from ..engine.tracing import trace
 from ..storage import Saved
-from .backends import evaluate_torch, latex_lines, name_to_latex
-from .graph import Graph, differentiate
-from .native import address_of, evaluate_rows
 from .runs import Runs, gather_runs, solve
-from .tracing import trace
 
 # %% ../../nbs/systems/system.ipynb #system
 MAX_STATES = 1000

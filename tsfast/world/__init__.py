@@ -9,9 +9,10 @@ __all__ = ['Ball3D', 'BallNet', 'Environment', 'Euler2D', 'Evaluation', 'Gate', 
            'plot_panels', 'rmse']
 
 # %% ../../nbs/world/index.ipynb #names
-from .ball import Ball3D
 from .environment import Environment, Pairs
-from .euler import Euler2D
+from .envs.ball import Ball3D
+from .envs.euler import Euler2D
+from .envs.oregonator import Oregonator
 from .evaluation import Evaluation, evaluate
 from .fit import fit_world_model
 from .gate import Gate
@@ -20,7 +21,6 @@ from .learner import PairPool, WorldLearner
 from .metrics import rmse
 from .model import Prediction, StepDoubling, WorldModel
 from .networks import BallNet, VectorNet, WorldNetwork
-from .oregonator import Oregonator
 from .plots import animate, plot_front, plot_panels
 from .sources import StoredTrajectories, SystemEnvironment
 from .unet import GridNet

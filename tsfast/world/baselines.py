@@ -16,8 +16,8 @@ from torch.nn import functional as F
 
 from ..models import seeded
 from ..training import FreshBatches, Learner, Loaders
-from .ball import Ball3D
 from .environment import Environment, Pairs, split_rng
+from .envs.ball import Ball3D
 from .layout import Params
 from .learner import draw_horizons, ladder
 from .metrics import gradient_length, true_error_map

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import count
-from .ball import Ball3D
 from .baselines import Scorer, coarse_advance, standard_scorers
 from .environment import Environment, Pairs, split_rng
+from .envs.ball import Ball3D
 from .layout import check_horizon
 from tsfast.world.metrics import (
     auroc,

@@ -18,8 +18,8 @@ from ..models import seeded
 from ..systems import System
 from ..training import flat_cos
 from ..training.distributed import shared_seed, world_size
-from .ball import Ball3D
 from .environment import Environment, split_rng
+from .envs.ball import Ball3D
 from .gate import Envelope, risk_threshold, summarise
 from .learner import PairPool, WorldLearner
 from .model import WorldModel

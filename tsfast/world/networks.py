@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from ..arrays import count
 from ..models import MLP
-from .ball import FRAME_DT, LIMITS
+from .envs.ball import FRAME_DT, LIMITS
 from .layout import Layout
 
 # %% ../../nbs/world/networks.ipynb #base

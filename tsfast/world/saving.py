@@ -13,12 +13,12 @@ import torch
 from ..arrays import one_of
 from ..models import seeded
 from ..storage import Saved
-from .ball import Ball3D
 from .environment import Environment
-from .euler import Euler2D
+from .envs.ball import Ball3D
+from .envs.euler import Euler2D
+from .envs.oregonator import Oregonator
 from .layout import Layout
 from .networks import BallNet, VectorNet, WorldNetwork
-from .oregonator import Oregonator
 from .sources import SystemEnvironment
 from .unet import GridNet
 

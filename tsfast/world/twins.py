@@ -10,9 +10,9 @@ from math import ceil
 
 import numpy as np
 
-from . import ball, euler, oregonator
-from .euler import GAMMA
-from .oregonator import KAPPA
+from .envs import ball, euler, oregonator
+from .envs.euler import GAMMA
+from .envs.oregonator import KAPPA
 
 # %% ../../nbs/world/twins.ipynb #oregonator-paper
 def _laplacian(u: np.ndarray, dx: float) -> np.ndarray:
