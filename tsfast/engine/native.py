@@ -19,12 +19,13 @@ import llvmlite
 import numpy as np
 import platformdirs
 from llvmlite import binding, ir
-from numba import njit, types
+from numba import types
 from numba.core.codegen import get_host_cpu_features
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from .graph import FUNCTIONS, Graph
+from ..parallel import kernel
 
 # %% ../../nbs/engine/native.ipynb #emit
 _DOUBLE = ir.DoubleType()
@@ -108,8 +109,11 @@ def load_native(assembly: str) -> int:
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
+    address = engine.get_function_address("main_function")
+    if not address:  # how the linker reports a failure; calling it would end the process
+        raise RuntimeError("LLVM could not link the compiled equations")
     _engines.append(engine)
-    return engine.get_function_address("main_function")
+    return address
 
 
 def address_of(graph: Graph) -> int:
@@ -135,7 +139,7 @@ def _call(typing_context: Any, address: Any, x: Any, u: Any, p: Any, out: Any) -
 call: Any = intrinsic(_call)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def evaluate_rows(
     address: int, x: np.ndarray, u: np.ndarray, p: np.ndarray, out: np.ndarray
 ) -> None:

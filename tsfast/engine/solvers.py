@@ -10,9 +10,9 @@ __all__ = ['AUTO', 'NONSTIFF', 'STIFF', 'SOLVED', 'NEEDS_JACOBIAN', 'NOT_FINITE'
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from .native import call
+from ..parallel import kernel
 
 # %% ../../nbs/engine/solvers.ipynb #settings
 AUTO, NONSTIFF, STIFF = range(3)
@@ -33,7 +33,7 @@ class Problem(NamedTuple):
     rtol: float
 
 
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_kernel = kernel(fastmath={"contract"})
 
 # %% ../../nbs/engine/solvers.ipynb #dormand-prince
 _DP_TIMES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])
