@@ -83,7 +83,7 @@ class Rollout(nn.Module):
             raise ValueError(f"t_sample must be at most t_max = {t_max}, got {t_sample}")
         self.tau = 2 * self.t_sample / self.t_max
 
-    def step(self, x: Tensor, cond: Tensor) -> Tensor:
+    def transition(self, x: Tensor, cond: Tensor) -> Tensor:
         "The state one sample after `x [..., n]`, in plain torch and with no checks."
         centre, half = (
             x.new_tensor(self.ranges.mean(1).tolist()),
@@ -92,6 +92,8 @@ class Rollout(nn.Module):
         start = (torch.cat([x, cond], -1) - centre) / half
         change = self.model.change(start.to(next(self.model.parameters()).dtype), self.tau)
         return x + change.to(x.dtype) * half[: x.shape[-1]]
+
+    step = transition
 
     def packed(self) -> PackedStep:
         "The step as the compiled kernels take it."
