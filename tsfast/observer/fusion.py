@@ -164,6 +164,8 @@ class FusedEstimator(Estimator):
             std = np.hypot(std, (a.state - b.state) / 2)
         return state, std, flags
 
+    memory = None
+
     def _restart(self) -> None:
         self.a.reset()
         self.b.reset()

@@ -98,6 +98,8 @@ class UnscentedKalmanFilter(Estimator):
         self.priors = [self.model.prior(x0, P0)]
         self._restart()
 
+    memory = None
+
     def _restart(self) -> None:
         self._beliefs, self._log_odds = list(self.priors), np.zeros(len(self.priors))
         self._n_updates = 0
