@@ -13,7 +13,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from ..arrays import count
+from ..arrays import as_array, count
 from .seeding import seeded
 
 # %% ../../nbs/models/layers.ipynb #mlp
@@ -51,7 +51,7 @@ class Scaler(nn.Module):
         self,
         mean: Any,  # [channel], or any shape that broadcasts against the data
         std: Any,  # likewise; a constant channel (0) is only shifted
-        dtype: torch.dtype | None = None,  # torch's default if None
+        dtype: torch.dtype | None = None,  # of scaled tensors; torch's default if None
     ) -> None:
         super().__init__()
         dtype = dtype or torch.get_default_dtype()
@@ -65,28 +65,49 @@ class Scaler(nn.Module):
         self.register_buffer("std", torch.where(std > 0, std, 1.0))
 
     @classmethod
-    def identity(cls, n_channels: int) -> Self:
+    def identity(cls, *shape: int) -> Self:
         "A scaler that changes nothing, until saved values are loaded into it."
-        return cls(torch.zeros(n_channels), torch.ones(n_channels))
+        return cls(torch.zeros(shape), torch.ones(shape))
 
     @classmethod
     def from_range(cls, ranges: Any, dtype: torch.dtype | None = None) -> Self:
         "Map each `(low, high)` of `ranges` to [-1, 1]."
-        low, high = torch.as_tensor(ranges, dtype=torch.float64).reshape(-1, 2).T
+        low, high = as_array("ranges", ranges).reshape(-1, 2).T
         if not (low < high).all():
             raise ValueError(f"each range must be (low, high) with low < high, got {ranges}")
         return cls((low + high) / 2, (high - low) / 2, dtype)
 
     @classmethod
-    def from_data(cls, values: Any, dtype: torch.dtype | None = None) -> Self:
-        "Give each channel (the last axis) of `values` mean 0 and variance 1, ignoring NaN."
-        rows = torch.as_tensor(values, dtype=torch.float64).flatten(end_dim=-2)
-        mean = rows.nanmean(0)
-        return cls(mean, (rows - mean).square().nanmean(0).sqrt(), dtype)
+    def from_data(
+        cls,
+        values: Any,  # NaN is ignored
+        dtype: torch.dtype | None = None,
+        noise: Any = 0.0,  # the std of noise that will be added to each channel
+        axis: int = -1,  # of the channels
+    ) -> Self:
+        "Give each channel mean 0 and variance 1. One that is constant is scaled by its size."
+        data = torch.tensor(as_array("values", values))
+        rows, shape = (
+            data.movedim(axis, -1).flatten(0, -2),
+            [1] * (data.ndim - 1 - axis % data.ndim),
+        )
+        mean = rows.nanmean(0).nan_to_num(0.0, torch.inf, -torch.inf)
+        std = ((rows - mean).square().nanmean(0) + rows.new_tensor(noise).square()).sqrt()
+        std = torch.where(std > 1e-9 * mean.abs(), std, mean.abs())
+        return cls(mean.reshape(len(mean), *shape), std.reshape(len(std), *shape), dtype)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std
+    def _like(self, x: Any) -> tuple[Any, Any]:
+        if isinstance(x, Tensor):
+            return self.mean, self.std
+        return as_array("mean", self.mean), as_array("std", self.std)
 
-    def inverse(self, z: Tensor) -> Tensor:
-        "Back to physical units."
-        return z * self.std + self.mean
+    def forward(self, x: Any) -> Any:
+        "A tensor is scaled in its own precision if that is higher, and only then takes ours."
+        mean, std = self._like(x)
+        z = (x - mean) / std
+        return z.to(mean.dtype) if isinstance(z, Tensor) else z
+
+    def inverse(self, z: Any) -> Any:
+        "Back to physical units, in the precision of `z` if that is higher."
+        mean, std = self._like(z)
+        return z * std + mean

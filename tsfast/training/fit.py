@@ -12,12 +12,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
+from ..arrays import count
 from ..models import mix_seed, seeded
 from .batches import to_device
 from .checkpoint import read_checkpoint, write_checkpoint
@@ -67,16 +69,19 @@ class Fit:
     def __init__(
         self,
         learner: "Learner",
-        n_epoch: int,
+        n_epoch: int | None,
+        steps: int | None,
         lr: float,
         schedule: Schedule,
         checkpoint: str | os.PathLike[str] | None,
     ) -> None:
         self.learner, self.model, self.schedule = learner, learner.model, schedule
-        self.n_epoch, self.checkpoint = n_epoch, checkpoint
+        self.checkpoint = checkpoint
         self.n_batches = len(own_batches(learner.dls.train, 0))
         if not self.n_batches:
             raise ValueError("there are no training batches")
+        self.steps = count("steps", steps) if n_epoch is None else n_epoch * self.n_batches
+        self.n_epoch = n_epoch = math.ceil(self.steps / self.n_batches)
         copy_from_first([*self.model.parameters(), *self.model.buffers()])
         learner.seed = shared_seed(learner.seed, learner.device)
 
@@ -112,7 +117,7 @@ class Fit:
     def run(self, patience: int | None, restore_best: bool) -> None:
         learner, best = self.learner, self.best
         show = learner.show_bar and rank() == 0
-        bar = Progress(self.n_epoch * self.n_batches, self.done * self.n_batches, show)
+        bar = Progress(self.steps, min(self.steps, self.done * self.n_batches), show)
         summary = "Stopped."
         try:
             while self.done < self.n_epoch and not (patience and best.stale >= patience):
@@ -138,8 +143,10 @@ class Fit:
         self.model.train()
         norms = [m for m in self.model.modules() if getattr(m, "track_running_stats", False)]
         statistics = [buffer for norm in norms for buffer in norm.buffers()]
-        for k, batch in enumerate(own_batches(learner.dls.train, epoch - 1)):
-            learner.progress = (self.done + k / self.n_batches) / self.n_epoch
+        first = self.done * self.n_batches
+        batches = islice(own_batches(learner.dls.train, epoch - 1), self.steps - first)
+        for step, batch in enumerate(batches, first):
+            learner.progress = step / self.steps
             for group, rate in zip(groups, self.rates, strict=True):
                 group["lr"] = rate * self.schedule(learner.progress)
             before = [buffer.clone() for buffer in statistics]
@@ -171,7 +178,7 @@ class Fit:
         if self.learner.dls.valid is None:
             return {}
         loss, scores = self.learner.validate()
-        values = first_rank_values([loss, *scores.values()], self.learner.device)
+        values = first_rank_values([loss, *scores.values()])
         return dict(zip(["valid", *scores], values, strict=True))
 
     def give_up(self, epoch: int, reason: str = "") -> None:
@@ -208,7 +215,7 @@ class Fit:
         if self.checkpoint is not None:
             if rank() == 0:
                 write_checkpoint(self.checkpoint, self.plan, self.snapshot())
-            first_rank_values([0.0], self.learner.device)  # the other ranks wait for the file
+            first_rank_values([0.0])  # the other ranks wait for the file
 
     def snapshot(self) -> dict[str, Any]:
         learner = self.learner

@@ -18,7 +18,7 @@ from torch.optim import Optimizer
 from ..arrays import count, positive
 from ..models import mix_seed, seeded
 from .batches import batch_size, join_batches, to_device
-from .distributed import average, average_gradients, join_group
+from .distributed import average, average_gradients, own_device
 from .fit import Fit
 from .losses import LossFunc, mae, masked, name_of
 from .plots import plot_results
@@ -70,7 +70,7 @@ class Learner:
         if not list(model.parameters()):
             raise ValueError("model has no parameters to train")
         self.model, self.dls, self.loss_func = model, dls, loss_func
-        self.model.to(join_group(self.device if device is None else torch.device(device)))
+        self.model.to(own_device(device, self.device))
         self.metrics = list(metrics or [])
         self.aux_losses: list[Any] = list(aux_losses or [])
         self.lr, self.n_skip, self.grad_clip, self.show_bar = lr, n_skip, grad_clip, show_bar
@@ -129,18 +129,24 @@ class Learner:
 
     def fit(
         self,
-        n_epoch: int,
+        n_epoch: int | None = None,
         lr: float | None = None,  # by default the learner's
         *,
+        steps: int
+        | None = None,  # of the optimiser, in place of n_epoch; cuts the last epoch short
         schedule: Schedule | None = None,  # by default the rate is constant
         patience: int | None = None,  # stop after this many epochs without a better loss
         restore_best: bool = True,
         checkpoint: str | os.PathLike[str] | None = None,  # written each epoch, resumed if there
     ) -> None:
         "Train for `n_epoch` epochs, and leave the model in evaluation mode."
-        n_epoch, lr = count("n_epoch", n_epoch), positive("lr", self.lr if lr is None else lr)
+        if (n_epoch is None) == (steps is None):
+            raise ValueError(f"give either n_epoch or steps, got {n_epoch} and {steps}")
+        n_epoch = None if n_epoch is None else count("n_epoch", n_epoch)
+        lr = positive("lr", self.lr if lr is None else lr)
         patience = None if patience is None else count("patience", patience)
-        Fit(self, n_epoch, lr, schedule or flat_cos(1.0), checkpoint).run(patience, restore_best)
+        fit = Fit(self, n_epoch, steps, lr, schedule or flat_cos(1.0), checkpoint)
+        fit.run(patience, restore_best)
 
     def fit_flat_cos(
         self, n_epoch: int, lr: float | None = None, pct_start: float = 0.75, **options: Any
