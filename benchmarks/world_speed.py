@@ -1,14 +1,19 @@
 """One 64-frame jump: the networks, the compiled solvers and their NumPy twins."""
 
+import sys
 from functools import partial
+from importlib import import_module
 
 import numpy as np
-from common import Report, cpu_seconds, timed, use_one_thread
+from common import HERE, Report, cpu_seconds, timed, use_one_thread
 
 import tsfast
-from tsfast.world import Oregonator, rmse, twins
+from tsfast.world import Oregonator, rmse
 from tsfast.world.baselines import coarse_advance
 from tsfast.world.layout import take
+
+sys.path.append(str(HERE.parent / "tests"))
+twins = import_module("world_twins")
 
 BATCH, N_BATCHES, SEED = 16, 1, 2027
 

@@ -6,24 +6,24 @@ import h5py
 import numpy as np
 import pytest
 import torch
+import world_twins as twins
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tsfast.world import Ball3D, Euler2D, Oregonator, rmse, twins
+from tsfast.world import Ball3D, Euler2D, Oregonator, rmse
 from tsfast.world.envs.euler import QUADRANTS
 from tsfast.world.envs.oregonator import substeps
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "data" / "world"
-needs_reference = pytest.mark.skipif(
-    not REFERENCE.is_dir(), reason="the original authors' trajectories are not beside the checkout"
-)
 quick = settings(derandomize=True, deadline=None, max_examples=10)
 seeds = st.integers(0, 2**32)
 PRECISIONS = [(np.float64, 1e-6), (np.float32, 1e-3)]
 
 
 def reference_cases(name):
+    if not REFERENCE.is_dir():
+        pytest.skip("the original authors' trajectories are not beside the checkout")
     with h5py.File(REFERENCE / f"{name}.h5") as file:
         return [{**case.attrs, **{k: v[()] for k, v in case.items()}} for case in file.values()]
 
@@ -34,7 +34,7 @@ def assert_follows(env, case, params, dtype, tolerance):
         assert abs(state - expected).max() < tolerance * abs(expected).max()
 
 
-@needs_reference
+@pytest.mark.recordings
 @pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
 def test_oregonator_matches_the_reference(dtype, tolerance):
     for case in reference_cases("oregonator"):
@@ -47,7 +47,7 @@ def test_oregonator_matches_the_reference(dtype, tolerance):
             assert_array_equal(disc, case["states"][0])
 
 
-@needs_reference
+@pytest.mark.recordings
 @pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
 def test_euler_matches_the_reference(dtype, tolerance):
     for case in reference_cases("euler"):
@@ -60,7 +60,7 @@ def test_euler_matches_the_reference(dtype, tolerance):
         assert_array_equal(np.float32(first), case["states"][0])
 
 
-@needs_reference
+@pytest.mark.recordings
 def test_ball_matches_the_reference():
     for case in reference_cases("ball"):
         params = {name: case[name] for name in ("restitution", "gravity")}

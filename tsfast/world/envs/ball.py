@@ -9,8 +9,8 @@ __all__ = ['FRAME_DT', 'LIMITS', 'Ball3D']
 from typing import Any, Self
 
 import numpy as np
-from numba import njit
 
+from ...parallel import kernel
 from ..environment import Environment, draw_from
 from ..layout import Layout, Params
 
@@ -19,7 +19,7 @@ FRAME_DT = 0.01
 LIMITS = ((-0.45, 0.45), (-0.45, 0.45), (0.05, 0.95))  # of the centre, along x, y and z
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _run_axis(
     position: np.ndarray,
     velocity: np.ndarray,

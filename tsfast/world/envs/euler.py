@@ -9,9 +9,9 @@ __all__ = ['GAMMA', 'FRAME_DT', 'MAX_STEPS', 'QUADRANTS', 'Euler2D']
 from typing import Any, Self
 
 import numpy as np
-from numba import njit, uint64
+from numba import uint64
 
-from ...parallel import spread
+from ...parallel import kernel, spread
 from ..environment import Environment, draw_from
 from ..layout import Layout, Params
 
@@ -20,7 +20,7 @@ GAMMA = 1.4
 FRAME_DT = 0.002
 MAX_STEPS = 20_000  # in one frame; the strongest far blast takes a few dozen
 
-_kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_kernel = kernel(fastmath=True)
 
 # %% ../../../nbs/world/envs/euler.ipynb #primitives
 @_kernel

@@ -10,9 +10,8 @@ from math import ceil
 from typing import Any, Self
 
 import numpy as np
-from numba import njit
 
-from ...parallel import spread
+from ...parallel import kernel, spread
 from ..environment import Environment, draw_from
 from ..layout import Layout, Params, take
 
@@ -23,7 +22,7 @@ BURN_IN = 200  # frames that a noisy start runs before its trajectory begins
 MIN_EPS = 1e-4  # the number of substeps grows as 1 / eps
 MAX_VALUE = 100  # and with the largest of u, v and f
 
-_kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_kernel = kernel(fastmath=True)
 
 # %% ../../../nbs/world/envs/oregonator.ipynb #diffusion
 @_kernel
