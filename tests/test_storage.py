@@ -77,7 +77,7 @@ def test_foreign_newer_and_missing_files(path):
     with safetensors.safe_open(path, "pt") as file:
         metadata = file.metadata()
     weights = {"k": torch.ones(3)}
-    safetensors.torch.save_file(weights, path, metadata | {"version": "2"})
+    safetensors.torch.save_file(weights, path, metadata | {"version": "3"})
     with pytest.raises(ValueError, match="m.safetensors.*newer tsfast"):
         read_saved(path)
     safetensors.torch.save_file(weights, path)
@@ -102,3 +102,10 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         write_saved(path, "gain", Saved({"dt": 1}))
     assert path.read_bytes() == whole and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 1), (3, 1), (1, 3)])
+def test_tensors_with_a_stride_of_zero(path, shape):
+    saved = Saved({}, {"u": torch.tensor(0.5).as_strided(shape, [0] * len(shape))})
+    write_saved(path, "broadcast", saved)
+    assert_same(read_saved(path)[1], saved)

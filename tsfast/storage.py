@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 
 # %% ../nbs/storage.ipynb #saved
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -31,25 +31,31 @@ class Saved:
     config: dict[str, Any] = field(default_factory=dict)  # JSON; tuples and arrays return as lists
     tensors: dict[str, Tensor] = field(default_factory=dict)
     parts: dict[str, "Saved"] = field(default_factory=dict)
+    objects: dict[str, Any] = field(default_factory=dict)  # parts whose class may be of any kind
+    dispensable: tuple[str, ...] = ()  # objects that are left out if they are the user's own code
+    kind: str | None = None  # in a file: what this part is rebuilt as, if it was an object
+    version: int = FORMAT_VERSION  # of the file that it was read from
 
 # %% ../nbs/storage.ipynb #tree
 def _flatten(saved: Saved, flat: dict[str, Tensor], prefix: str = "") -> dict[str, Any]:
     "The JSON tree of `saved`. Its tensors are copied into `flat`."
+    if held := set(saved.objects) - set(saved.dispensable):
+        raise TypeError(f"the objects {sorted(held)} are not data; save them with tsfast.save")
     keys = {name: prefix + quote(name, safe="") for name in saved.tensors}
     for name, key in keys.items():
         tensor = torch.as_tensor(saved.tensors[name]).detach()
-        flat[key] = tensor.to("cpu", copy=True).contiguous()
+        flat[key] = tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
     parts = {
         name: _flatten(part, flat, f"{prefix}{quote(name, safe='')}/")
         for name, part in saved.parts.items()
     }
-    return {"config": saved.config, "tensors": keys, "parts": parts}
+    return {"config": saved.config, "tensors": keys, "parts": parts, "kind": saved.kind}
 
 
-def _nest(tree: dict[str, Any], flat: dict[str, Tensor]) -> Saved:
+def _nest(tree: dict[str, Any], flat: dict[str, Tensor], version: int) -> Saved:
     tensors = {name: flat[key] for name, key in tree["tensors"].items()}
-    parts = {name: _nest(part, flat) for name, part in tree["parts"].items()}
-    return Saved(tree["config"], tensors, parts)
+    parts = {name: _nest(part, flat, version) for name, part in tree["parts"].items()}
+    return Saved(tree["config"], tensors, parts, kind=tree.get("kind"), version=version)
 
 
 def _as_json(value: Any) -> Any:
@@ -129,4 +135,4 @@ def read_saved(path: str | os.PathLike[str]) -> tuple[str, Saved]:
     kind, tree = metadata.get("kind", ""), metadata.get("tree", "")
     if metadata.get("sha256") != _digest(kind, tree, flat):
         raise ValueError(f"cannot load {path}: it is damaged (its checksum does not match)")
-    return kind, _nest(json.loads(tree), flat)
+    return kind, _nest(json.loads(tree), flat, int(metadata["version"]))

@@ -37,6 +37,7 @@ def pendulum() -> System:
         inputs={"torque": (-2, 2)},
         params={"w2": 9.81, "c": 0.3},
         outputs=lambda x, u, p: {"angle": x.theta},
+        angles=["theta"],
         name="pendulum",
         units={"theta": "rad", "omega": "rad/s", "torque": "rad/s²", "angle": "rad"},
     )

@@ -17,13 +17,16 @@ from tsfast.systems.digester.constants import (
     INOCULUM,
     LIQUID_NAMES,
     NOMINAL_MIX,
+    POSITIVE,
     STATE_NAMES,
     STATE_RANGES,
     SUBSTRATES,
     Substrate,
     adm1_constants,
 )
+from .coordinates import ADM1_COORDINATES
 from .equations import derivatives, monitor, outflow, outputs
+from .scenarios import adm1_scenarios
 from ..system import System
 
 # %% ../../../nbs/systems/digester/model.ipynb #adm1
@@ -57,6 +60,9 @@ def _trace(substrates: Sequence[Substrate], largest_feed: float) -> System:
         params=adm1_constants("balanced", 1200.0, 216.0, 315.15),
         outputs=outputs,
         monitor=monitor,
+        positive=POSITIVE,
+        scenarios=adm1_scenarios,
+        coordinates=ADM1_COORDINATES,
         name="adm1",
         units=_UNITS | dict.fromkeys(names, "t/d"),
         time_unit="d",
