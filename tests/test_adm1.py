@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import tsfast
-from tsfast.observer import adm1_torch
+from tsfast.observer.digester import torch_model as adm1_torch
 from tsfast.observer.digester.benchmark import MODES, benchmark_split, generate_benchmark
-from tsfast.systems import Adm1Coordinates, Substrate, adm1, nominal_feed, operating_point
+from tsfast.systems import Substrate, adm1, nominal_feed, operating_point
 from tsfast.systems.digester.constants import INOCULUM, KINETIC_NAMES
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "data" / "adm1" / "reference.h5"
@@ -33,6 +33,7 @@ def kinetics(group):
     return dict(zip(KINETIC_NAMES, group["kinetic"][:].T, strict=True))
 
 
+@pytest.mark.recordings
 def test_names_and_nominal_kinetics_match_the_reference(reference):
     ours = {"state": PLANT.state_names, "output": PLANT.output_names, "kinetic": KINETIC_NAMES}
     for kind, names in ours.items():
@@ -42,6 +43,7 @@ def test_names_and_nominal_kinetics_match_the_reference(reference):
 
 
 @pytest.mark.parametrize("convert", [np.array, torch.tensor])
+@pytest.mark.recordings
 def test_equations_match_the_reference_points(reference, convert):
     points = reference["points"]
     x, feed = convert(points["x"][:]), points["feed"][:]
@@ -50,6 +52,7 @@ def test_equations_match_the_reference_points(reference, convert):
     assert_allclose(PLANT.observe(x), points["outputs"], 1e-9)
 
 
+@pytest.mark.recordings
 def test_torch_functions_match_the_reference_points(reference):
     points = reference["points"]
     x = torch.tensor(points["x"][:])
@@ -64,6 +67,7 @@ def test_torch_functions_match_the_reference_points(reference):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.recordings
 def test_default_solver_settings_match_the_reference_series(reference, mode):
     series = reference["series"][mode]
     warmup = np.vstack([series["warmup_feed"], series["feed"][0]])
@@ -110,15 +114,14 @@ def test_an_own_substrate_mixes_in_as_a_stirred_tank_should(tmp_path):
 @given(st.integers(0, 2**31), st.floats(0, 1.5))
 @settings(derandomize=True, deadline=None, max_examples=25)
 def test_any_coordinates_give_a_state_with_their_ph_and_gas_flow(seed, spread):
-    coordinates = Adm1Coordinates(PLANT)
-    centre = coordinates.encode(torch.tensor(operating_point(PLANT)))[:37]
+    centre = PLANT.encode(torch.tensor(operating_point(PLANT)))[:37]
     z = centre + spread * torch.tensor(np.random.default_rng(seed).uniform(-1, 1, (20, 37)))
-    x = coordinates.decode(z)
+    x = PLANT.decode(z)
     assert (x[:, np.arange(41) != 30] >= 0).all()  # all but S_anion
     assert_allclose(PLANT.observe(x.numpy())[:, 3], z[:, 35], atol=1e-8)
     settled = tsfast.systems.quasi_steady_gas(x, PLANT.params)[1]
     assert_allclose(PLANT.observe(x.numpy())[:, :3], settled, 5e-3)
-    assert_allclose(coordinates.decode(coordinates.encode(x)), x, 1e-6, 1e-15)
+    assert_allclose(PLANT.decode(PLANT.encode(x)), x, 1e-6, 1e-15)
 
 
 def test_benchmark_series_show_their_modes_and_follow_their_kinetics():

@@ -91,7 +91,10 @@ def like(result: Any, *arguments: Any) -> Any:
     for argument in arguments:
         for leaf in argument.values() if isinstance(argument, Mapping) else [argument]:
             if isinstance(leaf, torch.Tensor):
-                dtype = leaf.dtype if leaf.is_floating_point() else torch.float64
+                if isinstance(result, np.ndarray | np.generic) and result.dtype.kind != "f":
+                    return torch.as_tensor(result, device=leaf.device)  # flags and counts
+                widest = torch.float32 if leaf.is_mps else torch.float64
+                dtype = leaf.dtype if leaf.is_floating_point() else widest
                 return torch.as_tensor(result, dtype=dtype, device=leaf.device)
     return result
 

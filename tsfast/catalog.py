@@ -37,6 +37,7 @@ KINDS = {
     "pinc": "pinn.PINC",
     "grid-network": "world.GridNet",
     "vector-network": "world.VectorNet",
+    "gas-network": "world.GasNet",
     "ball-network": "world.BallNet",
     "system-environment": "world.SystemEnvironment",
     "oregonator": "world.Oregonator",
@@ -74,6 +75,8 @@ def _as_data(saved: Saved) -> Saved:
     for name, obj in saved.objects.items():
         if name not in saved.dispensable or _kind_of(obj):
             parts[name] = describe(obj)
+        elif hasattr(obj, "to_saved"):
+            parts[name] = _as_data(obj.to_saved())
     return replace(saved, parts=parts, objects={})
 
 

@@ -301,9 +301,10 @@ def _to_saved(system: System) -> Saved:
 
 def _restore(system: System, saved: Saved) -> None:
     config = saved.config
-    groups = [dict(config[key]) for key in ("states", "inputs", "params")]
-    n, _, n_params = sizes = [len(group) for group in groups]
-    Declared.__init__(system, *groups, *(config[key] for key in ("name", "units", "time_unit")))
+    states, inputs, params = (dict(config[key]) for key in ("states", "inputs", "params"))
+    n, _, n_params = sizes = len(states), len(inputs), len(params)
+    labels = config["name"], config["units"], config["time_unit"]
+    Declared.__init__(system, states, inputs, params, *labels)
     system.output_names = tuple(config["outputs"])
     graphs = [Graph.from_json(config["equations"][role], sizes) for role in _GRAPHS]
     system.rhs_graph, system.output_graph, system.monitor_graph = graphs
