@@ -7,13 +7,14 @@ __all__ = []
 
 # %% ../nbs/package.ipynb #imports
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
 # %% ../nbs/package.ipynb #homes
 _HOMES = {
     "System": "systems",
+    "Coordinates": "systems",
     "fit_parameters": "systems",
     "Record": "tsdata",
     "read_record": "tsdata",
@@ -28,13 +29,38 @@ _HOMES = {
 _PACKAGES = ("export", "models", "observer", "pinn", "systems", "training", "tsdata", "world")
 
 
-def __getattr__(name: str) -> Any:
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_PACKAGES])
+
+
+def _look_up(name: str) -> Any:
     if name in _PACKAGES:
         return import_module(f"tsfast.{name}")
     if name in _HOMES:
         return getattr(import_module(f"tsfast.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'tsfast' has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_PACKAGES])
+# %% ../nbs/package.ipynb #types
+if TYPE_CHECKING:
+    from tsfast import export as export
+    from tsfast import models as models
+    from tsfast import observer as observer
+    from tsfast import pinn as pinn
+    from tsfast import systems as systems
+    from tsfast import training as training
+    from tsfast import tsdata as tsdata
+    from tsfast import world as world
+    from tsfast.catalog import load as load
+    from tsfast.catalog import pretrained as pretrained
+    from tsfast.catalog import save as save
+    from tsfast.observer import fit_observer as fit_observer
+    from tsfast.pinn import fit_surrogate as fit_surrogate
+    from tsfast.systems import Coordinates as Coordinates
+    from tsfast.systems import System as System
+    from tsfast.systems import fit_parameters as fit_parameters
+    from tsfast.tsdata import Record as Record
+    from tsfast.tsdata import create_dls as create_dls
+    from tsfast.tsdata import read_record as read_record
+    from tsfast.world import fit_world_model as fit_world_model
+else:
+    __getattr__ = _look_up
