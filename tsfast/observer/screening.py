@@ -11,47 +11,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 
-from ..arrays import as_array, known_names, row_as_dict
+from ..arrays import as_array, as_channels, known_names
+from ..guard import Ranges
 from ..storage import Saved
 from ..systems.system import System
 
 # %% ../../nbs/observer/screening.ipynb #by-channel
+def by_channel(values: Any, names: Sequence[str], what: str, ndim: int = 1) -> np.ndarray:
+    return np.array(as_channels(what, values, names, "time" * (ndim - 1), missing=True))
+
+# %% ../../nbs/observer/screening.ipynb #plausible
 Flags = dict[str, tuple[str, ...]]
 Limits = Mapping[str, tuple[float, float]]
 
 
-def _unmasked(values: Any) -> Any:
-    wrapped = isinstance(values, torch.Tensor | np.ma.MaskedArray)
-    return as_array("the values", values) if wrapped else values
-
-
-def by_channel(
-    values: Any,  # one sample [channel] or a log [time, channel], or either by name
-    names: Sequence[str],
-    what: str,  # the argument's name, for messages
-    ndim: int = 1,  # 1 for a sample, 2 for a log
-) -> np.ndarray:
-    "A float64 copy of `values` with one column per name; a name that is left out gives NaN."
-    values = row_as_dict(values, names)
-    if isinstance(values, Mapping) or hasattr(values, "columns"):
-        if unknown := [key for key in values.keys() if key not in names]:
-            raise ValueError(f"{what} has the unknown channels {unknown}; expected {list(names)}")
-        columns = [_unmasked(values[name]) if name in values else np.nan for name in names]
-        values = np.stack(np.broadcast_arrays(*columns), -1) if names else ()
-    try:
-        array = np.array(_unmasked(values), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{what} must hold numbers for {list(names)}: {error}") from None
-    if len(names) == 1 and array.ndim == ndim - 1:
-        array = array[..., None]
-    if array.ndim != ndim or array.shape[-1] != len(names):
-        shape = f"[{'time, ' * (ndim - 1)}{len(names)}]"
-        raise ValueError(f"{what} must have shape {shape} for {list(names)}, got {array.shape}")
-    return array
-
-# %% ../../nbs/observer/screening.ipynb #plausible
 def plausible(ranges: Limits, keep_zero: bool = False) -> dict[str, tuple[float, float]]:
     "Limits far outside the working `ranges`; with `keep_zero`, a range from 0 still starts there."
     limits = {}
@@ -59,18 +33,6 @@ def plausible(ranges: Limits, keep_zero: bool = False) -> dict[str, tuple[float,
         margin = 10 * ((high - low) or abs(high) or 1.0)
         limits[name] = (0.0 if keep_zero and low == 0 else low - margin, high + margin)
     return limits
-
-
-def _bounds(limits: Limits | None, names: Sequence[str], what: str) -> np.ndarray:
-    "`limits` as rows (low, high) of shape [2, channel]; a channel without limits must be finite."
-    limits, largest = limits or {}, float(np.finfo(np.float32).max)
-    for name, (low, high) in limits.items():
-        if name not in names or not low <= high:
-            raise ValueError(
-                f"{what} needs (low, high) for {list(names)}, got {name!r}: {low, high}"
-            )
-    rows = [limits.get(name, (-largest, largest)) for name in names]
-    return np.clip(np.array(rows, dtype=np.float64).reshape(-1, 2).T, -largest, largest)
 
 # %% ../../nbs/observer/screening.ipynb #noise
 def _levels(what: str, given: Mapping[str, float] | None, names: Sequence[str]) -> np.ndarray:
@@ -95,9 +57,6 @@ def _is_stuck(repeats: float, step: float, noise_std: float, stuck_after: int | 
     return chance**repeats < 1e-6 or repeats >= 20 * stuck_after
 
 # %% ../../nbs/observer/screening.ipynb #screen
-_ARRAYS = ("noise_std", "input_std", "relative_noise", "sensor_limits", "input_limits")
-
-
 class Screen:
     "The sensors and logged inputs of a plant, and the checks between them and an estimator."
 
@@ -120,8 +79,8 @@ class Screen:
             raise ValueError(f"noise_std needs a positive number per sensor, got {dict(noise_std)}")
         if stuck_after is not None and stuck_after < 1:
             raise ValueError(f"stuck_after must be at least 1, or None, got {stuck_after}")
-        self.sensor_limits = _bounds(sensor_limits, sensors, "sensor_limits")
-        self.input_limits = _bounds(input_limits, inputs, "input_limits")
+        self.sensor_limits = Ranges.named("sensor_limits", sensor_limits, sensors)
+        self.input_limits = Ranges.named("input_limits", input_limits, inputs)
         self.stuck_after = stuck_after
 
     def sensor_noise(self, y: Any) -> np.ndarray:
@@ -132,20 +91,12 @@ class Screen:
         "The standard deviation of logged inputs near `u` [..., input]."
         return np.hypot(self.input_std, self.relative_noise[len(self.noise_std) :] * u)
 
-    def inputs(self, u: Any, ndim: int = 1) -> np.ndarray:
-        "One input sample, or a log of them, as an array; `ValueError` if any cannot be true."
-        if u is None and self.input_names:
-            raise ValueError(f"the inputs {list(self.input_names)} are needed, got None")
-        array = by_channel(() if u is None else u, self.input_names, "the input", ndim)
-        low, high = self.input_limits
-        good = (array >= low) & (array <= high)
-        if not good.all():
-            *row, i = place = tuple(np.argwhere(~good)[0])
-            where = f" in row {row[0]}" if row else ""
-            raise ValueError(
-                f"input {self.input_names[i]!r} is {array[place]:g}{where}; "
-                f"expected a number from {low[i]:g} to {high[i]:g}. The estimator is unchanged."
-            )
+    def inputs(self, u: Any, axes: str = "") -> np.ndarray:
+        'A copy of one input sample, or of a log if `axes` is "time"; refused if it cannot be true.'
+        array = as_channels("u", u, self.input_names, axes).copy()
+        if not self.input_limits.contains(array).all():
+            complaint = self.input_limits.complaint(array, "its limits")
+            raise ValueError(f"the input {complaint}. The estimator is unchanged.")
         return array
 
     def initial(self) -> History:
@@ -154,35 +105,42 @@ class Screen:
 
     def readings(self, history: History, measurement: Any) -> tuple[History, np.ndarray, Flags]:
         "The new history, the sample with NaN for each reading that is set aside, and the reasons."
-        y, history = by_channel(measurement, self.sensor_names, "the measurement"), list(history)
+        y = as_channels("the measurement", measurement, self.sensor_names, "", missing=True).copy()
+        history, within = list(history), self.sensor_limits.contains(y).tolist()
         flags: Flags = {}
-        lows, highs = self.sensor_limits.tolist()
         for i, value in enumerate(y.tolist()):
             last, repeats, step = history[i]
-            if not lows[i] <= value <= highs[i]:
+            if not within[i]:
                 fault = "missing" if math.isnan(value) else "absurd"
             elif value != last:
-                history[i], fault = (value, 0.0, min(step, abs(value - last))), ""
+                history[i], fault = (value, 0.0, min(step, abs(value - last))), None
             else:
                 history[i] = (last, repeats + 1, step)
-                fault = "stuck" * _is_stuck(repeats + 1, step, self.noise_std[i], self.stuck_after)
+                stuck = _is_stuck(repeats + 1, step, self.noise_std[i], self.stuck_after)
+                fault = "stuck" if stuck else None
             if fault:
                 flags[fault], y[i] = (*flags.get(fault, ()), self.sensor_names[i]), np.nan
         return history, y, flags
 
+    def settings(self) -> dict[str, Any]:
+        "The arguments that make this screen."
+        sensors, inputs = self.sensor_names, self.input_names
+        columns = {
+            "noise_std": (sensors, self.noise_std),
+            "input_std": (inputs, self.input_std),
+            "relative_noise": (sensors + inputs, self.relative_noise),
+            "sensor_limits": (sensors, np.c_[self.sensor_limits.low, self.sensor_limits.high]),
+            "input_limits": (inputs, np.c_[self.input_limits.low, self.input_limits.high]),
+        }
+        by_name = {key: dict(zip(k, v.tolist(), strict=True)) for key, (k, v) in columns.items()}
+        return by_name | {"input_names": list(inputs), "stuck_after": self.stuck_after}
+
     def to_saved(self) -> Saved:
-        names = {"sensors": list(self.sensor_names), "inputs": list(self.input_names)}
-        tensors = {name: torch.tensor(getattr(self, name)) for name in _ARRAYS}
-        return Saved(names | {"stuck_after": self.stuck_after}, tensors)
+        return Saved(self.settings())
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
-        sensors, inputs = dict.fromkeys(saved.config["sensors"], 1.0), saved.config["inputs"]
-        screen = cls(sensors, inputs, stuck_after=saved.config["stuck_after"])
-        for name in _ARRAYS:
-            if name in saved.tensors:
-                getattr(screen, name)[:] = saved.tensors[name].numpy()
-        return screen
+        return cls(**saved.config)
 
 # %% ../../nbs/observer/screening.ipynb #for
 def screen_for(
@@ -193,14 +151,13 @@ def screen_for(
     "The screen for sensors on the outputs of `system`."
     if not isinstance(system, System):
         raise TypeError(
-            f"system must be a tsfast.System, whose equations give the states their meaning; "
+            "system must be a tsfast.System, with equations for named states; "
             f"got a {type(system).__name__}"
         )
     _levels("noise_std", noise_std, system.output_names)
-    screen = Screen(noise_std, system.input_names, **options)
-    shares = screen.relative_noise[len(noise_std) :]
-    signed = (screen.input_std > 0) | (shares > 1 / 6)  # zero lies within 6 σ of some true input
-    for i, name in enumerate(system.input_names):
-        limits = plausible({name: system.inputs[name]}, keep_zero=not signed[i])
-        screen.input_limits[:, i] = limits[name]
-    return screen
+    inputs, screen = system.inputs, Screen(noise_std, system.input_names, **options)
+    # The log of an input that is never negative can still be, if zero lies within 6 σ of it.
+    signed = (screen.input_std > 0) | (screen.input_noise(1) > 1 / 6)
+    limits = plausible(inputs, keep_zero=True)
+    limits |= plausible({name: inputs[name] for name in np.array(system.input_names)[signed]})
+    return Screen(noise_std, system.input_names, input_limits=limits, **options)

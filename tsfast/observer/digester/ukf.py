@@ -24,7 +24,7 @@ from tsfast.observer.digester.benchmark import (
 )
 from ..filters.ukf import UnscentedKalmanFilter
 from ...systems.digester.constants import ACID_COD, INOCULUM, KINETIC_NAMES, STATE_NAMES
-from ...systems.digester.model import is_digester, nominal_feed
+from ...systems.digester.model import nominal_feed
 from ...systems.system import System
 
 # %% ../../../nbs/observer/digester/ukf.ipynb #ensemble
@@ -74,7 +74,7 @@ def build_ukf(
     **options: Any,  # any other argument of `UnscentedKalmanFilter`
 ) -> UnscentedKalmanFilter:
     """A filter for `plant`. Sensors given by name alone have the benchmark's noise."""
-    if not is_digester(plant):
+    if not (plant.coordinates and set(KINETIC_NAMES) <= set(plant.params)):
         raise ValueError("plant must come from adm1(); for other systems use UnscentedKalmanFilter")
     feed = nominal_feed(plant) if feed is None else as_channels("feed", feed, plant.input_names)
     require_finite("feed", feed)

@@ -6,21 +6,29 @@
 __all__ = ['EstimationStep', 'UnscentedKalmanFilter']
 
 # %% ../../../nbs/observer/filters/ukf.ipynb #imports
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.linalg import block_diag
-from scipy.special import softmax
 
-from ...arrays import known_names, positive
-from .innovations import InnovationWatch
-from .model import FilterModel
-from .unscented import Gaussian, SigmaPoints, condition, joint_root
-from ..screening import Flags, Limits, Screen, by_channel, plausible
-from ..streaming import Estimator
+from ...arrays import interval, known_names, positive
+from tsfast.observer.filters.beliefs import (
+    FilterMemory,
+    first_memory,
+    pack,
+    summarise,
+    unpack,
+    weigh,
+)
+from .innovations import Recovery, lost, surprised
+from .model import FilterModel, fit_prior, given_root, prior_at, usual_start
+from .unscented import SigmaPoints, expect, predict, wrapped
+from ..screening import Flags, Limits, plausible, screen_for
+from ..streaming import Advanced, Estimator, merged
 from ...storage import Saved
 from ...systems.runs import pose
 from ...systems.system import System
@@ -31,7 +39,8 @@ class EstimationStep:
     """What one `update` found. The dicts go by sensor."""
 
     t: float | None
-    x_hat: np.ndarray
+    state: np.ndarray
+    std: np.ndarray
     P: np.ndarray
     y_pred: dict[str, float]  # what the filter expected to read
     y_std: dict[str, float]  # and how closely, noise included
@@ -40,16 +49,19 @@ class EstimationStep:
     active_channels: tuple[str, ...]  # the readings that were used
     flags: Flags
 
+# %% ../../../nbs/observer/filters/ukf.ipynb #defaults
+def _default_solver(system: System) -> dict[str, Any]:
+    return {"max_steps": 2000}
 
-def _per_channel(name: str, values: Mapping[str, float], channels: Sequence[str]) -> np.ndarray:
-    return np.array(
-        [positive(f"{name}[{c!r}]", values[c]) if c in values else 0.0 for c in channels]
-    )
+
+def _recovery(system: System, given: Mapping[str, Any]) -> Recovery:
+    known_names("recovery", given, asdict(Recovery()))
+    limits = given.get("limits", plausible(system.states) if system.declares_coordinates else {})
+    known_names("recovery['limits']", limits, system.state_names + system.output_names)
+    limits = {k: interval(f"recovery['limits'][{k!r}]", ends) for k, ends in limits.items()}
+    return Recovery(**{**given, "limits": limits})
 
 # %% ../../../nbs/observer/filters/ukf.ipynb #ukf
-_HOPELESS, _PATIENCE = -12.0, 96  # a candidate start is dropped at these log odds, or updates
-
-
 class UnscentedKalmanFilter(Estimator):
     """A square-root unscented Kalman filter for any `System`."""
 
@@ -59,7 +71,7 @@ class UnscentedKalmanFilter(Estimator):
         dt: float,  # the sample time
         noise_std: Mapping[str, float],  # the outputs that are measured, and their noise
         *,
-        x0: Any = None,  # by default the middle of the ranges; a digester's operating point
+        x0: Any = None,  # by default where the scenarios start, or the middle of the ranges
         P0: Any = None,  # covariance at the start
         Q: Any = None,  # covariance of the process noise, per unit of time
         track: Mapping[str, tuple[float, float]] | None = None,  # parameter -> its likely range
@@ -72,44 +84,99 @@ class UnscentedKalmanFilter(Estimator):
         beta: float = 2.0,
         kappa: float = 0.0,
         solver: Mapping[str, Any] | None = None,  # settings of `System.simulate`, such as rtol
+        recovery: Mapping[str, Any] | None = None,  # settings of `Recovery`
     ) -> None:
-        known_names("noise_std", noise_std, system.output_names)
-        limits = plausible(system.inputs, keep_zero=True)
-        screen = Screen(
-            noise_std, system.input_names, sensor_limits=sensor_limits, input_limits=limits
-        )
+        noises = {"input_std": input_std, "relative_noise": relative_noise}
+        screen = screen_for(system, noise_std, sensor_limits=sensor_limits, **noises)
         super().__init__(system.state_names, screen, dt)
-        self.input_std, self.relative_noise = dict(input_std or {}), dict(relative_noise or {})
-        known_names("input_std", self.input_std, self.input_names)
-        known_names("relative_noise", self.relative_noise, self.sensor_names + self.input_names)
-        self._input_std = _per_channel("input_std", self.input_std, self.input_names)
-        self._input_share, self._sensor_share = (
-            _per_channel("relative_noise", self.relative_noise, names)
-            for names in (self.input_names, self.sensor_names)
-        )
+        self.system, self.model, self.hold = system, FilterModel(system, track or {}), hold
+        self.gate = None if gate is None else positive("gate", gate)
         self._columns = [system.output_names.index(name) for name in self.sensor_names]
-        self.system, self.hold = system, hold
-        self.model = FilterModel(system, track or {}, solver or {})
-        size = len(self.model.names) + np.count_nonzero(self._input_std + self._input_share)
-        pose(system, self.dt, hold, **self.model.solver)  # a bad setting fails now, not mid-run
+        self._angles = np.isin(self.sensor_names, system.angle_outputs)
+        self._noisy = np.flatnonzero(screen.input_noise(1))
+        size = len(self.model.names) + len(self._noisy)
         self.points = SigmaPoints(1.5 / size**0.5 if alpha is None else alpha, beta, kappa)
-        self.watch = InnovationWatch(len(self.sensor_names), gate)
-        self._process_root = self.model.root("Q", Q, 1e-3 * self.model.spread() / self.dt**0.5)
-        self.priors = [self.model.prior(x0, P0)]
-        self._restart()
+        self._process_root = given_root("Q", Q, self.model, 1e-3 * self.model.spread / self.dt**0.5)
+        self.priors = [prior_at(self.model, usual_start(system, self.dt) if x0 is None else x0, P0)]
+        self.solver = _default_solver(system) | dict(solver or {})
+        pose(system, self.dt, hold, **self.solver)  # a bad setting fails now, not mid-run
+        self.recovery = _recovery(system, recovery or {})
 
-    memory = None
+    def initial(self) -> FilterMemory:
+        return first_memory(self.priors, len(self.sensor_names), len(self.input_names))
 
-    def _restart(self) -> None:
-        self._beliefs, self._log_odds = list(self.priors), np.zeros(len(self.priors))
-        self._n_updates = 0
-        self.watch.reset()
+    def advance(self, memory: FilterMemory, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
+        solved = True
+        for last in memory.last_input:  # there is none at the first sample
+            memory, solved = self._predicted(memory, last, u if self.hold == "foh" else last, dt)
+        memory, flags, _ = self._updated(memory, y, u)
+        state, std = (v[: self.model.n] for v in summarise(memory, self.model, self.points))
+        if not solved:
+            flags["out_of_distribution"] = self.sensor_names
+            std = np.maximum(std, np.ptp(self.system.state_range, axis=1) / 4)
+        return memory._replace(last_input=np.array([u])), state, std, flags
+
+    def _predicted(
+        self, memory: FilterMemory, u: np.ndarray, u_next: np.ndarray, dt: float
+    ) -> tuple[FilterMemory, bool]:
+        def move(z: np.ndarray, errors: np.ndarray) -> np.ndarray:
+            ends = np.array([[u, u_next]]).repeat(len(z), 0)
+            ends[..., self._noisy] += errors[:, None]
+            return self.model.move(z, ends, dt, **self.solver)
+
+        noises = self.screen.input_noise(u)[self._noisy], dt**0.5 * self._process_root
+        moved = (predict(belief, move, self.points, *noises) for belief in unpack(memory.beliefs))
+        beliefs, solved = zip(*moved, strict=True)
+        return memory._replace(beliefs=pack(beliefs)), all(solved)
+
+    def _updated(
+        self, memory: FilterMemory, y: np.ndarray, u: np.ndarray | None
+    ) -> tuple[FilterMemory, Flags, tuple]:
+        def measure(z: np.ndarray) -> np.ndarray:
+            return self.model.measure(z, u)[:, self._columns]
+
+        sensors = measure, self.points, self.screen.sensor_noise, self._angles
+        expected = [expect(belief, *sensors) for belief in unpack(memory.beliefs)]
+        innovations = wrapped(y - [e.mean for e in expected], self._angles)
+        memory, used, best, nis = weigh(memory, expected, innovations, self.points, self.gate)
+        if (in_doubt := surprised(memory.watch)).any():
+            first, *others = unpack(memory.beliefs)
+            if self.recovery.is_impossible(first, self.model, u):
+                first = self.priors[-1]
+            elif lost(memory.watch).any():
+                first = self.recovery.doubt(first, self.priors[-1], self.model)
+            memory = memory._replace(beliefs=pack([first, *others]))
+        found = {"absurd": ~used & ~np.isnan(y), "out_of_distribution": in_doubt}
+        flags = {k: tuple(compress(self.sensor_names, v)) for k, v in found.items() if v.any()}
+        return memory, flags, (expected[best], innovations[best], nis, used)
+
+    def predict(self, dt: float | None = None, u: Any = None, u_next: Any = None) -> bool:
+        """Move on by `dt` under the input `u`. False if the solver failed and nothing moved."""
+        dt = self.dt if dt is None else positive("dt", dt)
+        u, u_next = (self.screen.inputs(v) for v in (u, u if u_next is None else u_next))
+        self.memory, solved = self._predicted(self.memory, u, u_next, dt)
+        return solved
+
+    def update(self, y: Any, t: float | None = None, u: Any = None) -> EstimationStep:
+        """Screen and take in the readings in `y`; `u` is needed if an output reads it."""
+        u = None if u is None else self.screen.inputs(u)
+        history, y, screened = self.screen.readings(self._history, y)
+        self.memory, flags, (expected, innovation, nis, used) = self._updated(self.memory, y, u)
+        self._history, names = history, self.sensor_names
+        y_pred, y_std, misses = (
+            dict(zip(names, v.tolist(), strict=True))
+            for v in (expected.mean, expected.std, innovation)
+        )
+        active, flags = tuple(compress(names, used)), merged(screened, flags)
+        return EstimationStep(
+            t, self.state, self.std, self.P, y_pred, y_std, misses, nis, active, flags
+        )
 
     def reset(self, x0: Any = None, P0: Any = None) -> None:
         """Start afresh; from now on at `x0` with the covariance `P0`, if either is given."""
         if x0 is not None or P0 is not None:
             mean = self.model.decode(self.priors[0].mean)[: self.model.n]
-            self.priors = [self.model.prior(mean if x0 is None else x0, P0)]
+            self.priors = [prior_at(self.model, mean if x0 is None else x0, P0)]
         super().reset()
 
     def start_from(self, *ensembles: tuple[Any, Any]) -> None:
@@ -118,13 +185,13 @@ class UnscentedKalmanFilter(Estimator):
         a filter that has lost its way falls back on it."""
         if not ensembles:
             raise ValueError("start_from needs at least one pair (states, params)")
-        self.priors = [self.model.fit_prior(*ensemble) for ensemble in ensembles]
+        self.priors = [fit_prior(self.model, *ensemble) for ensemble in ensembles]
         self.reset()
 
     @property
     def S(self) -> np.ndarray:
         """The lower triangular root of `P`."""
-        return self._beliefs[0].root.copy()
+        return self.memory.beliefs[0, 1:].copy()
 
     @property
     def P(self) -> np.ndarray:
@@ -132,150 +199,46 @@ class UnscentedKalmanFilter(Estimator):
         return self.S @ self.S.T
 
     @property
-    def x_hat(self) -> np.ndarray:
+    def state(self) -> np.ndarray:
         """The estimated state."""
-        return self.model.decode(self._beliefs[0].mean)[: self.model.n]
+        return summarise(self.memory, self.model, self.points)[0][: self.model.n]
+
+    @property
+    def std(self) -> np.ndarray:
+        """Its standard deviation."""
+        return summarise(self.memory, self.model, self.points)[1][: self.model.n]
 
     @property
     def params(self) -> dict[str, float]:
         """The estimates of the tracked parameters."""
-        return self._tracked(self._report()[0])
+        return self._tracked(summarise(self.memory, self.model, self.points)[0])
 
     @property
     def params_std(self) -> dict[str, float]:
         """Their standard deviations."""
-        return self._tracked(self._report()[1])
+        return self._tracked(summarise(self.memory, self.model, self.points)[1])
 
     def _tracked(self, values: np.ndarray) -> dict[str, float]:
         return dict(zip(self.model.track, values[self.model.n :].tolist(), strict=True))
 
-    def _report(self) -> tuple[np.ndarray, np.ndarray]:
-        """The likeliest states and parameters, and the RMS distance of the belief from them."""
-        clouds = [self.model.decode(self.points.draw(belief)) for belief in self._beliefs]
-        best, moments = clouds[0][0], map(self.points.moments, clouds)
-        squares = [(root**2).sum(1) + (mean - best) ** 2 for mean, root in moments]
-        return best, np.sqrt(softmax(self._log_odds) @ squares) * self.watch.widening
-
-    def predict(self, dt: float | None = None, u: Any = None, u_next: Any = None) -> bool:
-        """Move on by `dt` under the input `u`. False if the solver failed and nothing moved."""
-        dt = self.dt if dt is None else positive("dt", dt)
-        u = self.screen.inputs(u)
-        slope = 0 * u if u_next is None else self.screen.inputs(u_next) - u
-        input_std = np.hypot(self._input_std, self._input_share * u)
-        noisy = np.flatnonzero(self._input_std + self._input_share)
-        solved, beliefs = True, []
-        for mean, root in self._beliefs:
-            joint = Gaussian(np.r_[mean, u[noisy]], block_diag(root, np.diag(input_std[noisy])))
-            z, drawn = np.hsplit(self.points.draw(joint), [len(mean)])
-            inputs = np.tile(u, (len(z), 1))
-            inputs[:, noisy] = drawn
-            moved = self.model.advance(z, inputs, inputs + slope, dt)
-            failed = ~(np.abs(moved) < 1e100).all(1)
-            if failed[0]:
-                moved, solved = z, False
-            else:  # a point that left the equations' domain keeps its offset from the centre
-                moved[failed] = moved[0] + z[failed] - z[0]
-            mean, spread = self.points.moments(moved)
-            beliefs.append(Gaussian(mean, joint_root(spread, dt**0.5 * self._process_root)))
-        self._beliefs = beliefs
-        return solved
-
-    def update(self, y: Any, t: float | None = None, u: Any = None) -> EstimationStep:
-        """Take in the readings that are present in `y`; `u` is needed if an output reads it."""
-        y = by_channel(y, self.sensor_names, "the measurement")
-        u = None if u is None else self.screen.inputs(u)
-        forecasts = []
-        for belief in self._beliefs:
-            z = self.points.draw(belief)
-            images = self.model.measure(z, u)[:, self._columns]
-            images = np.where(np.isfinite(images), images, np.nan)
-            # An output may be undefined at some point, which then counts as the centre.
-            expected, Y = self.points.moments(np.where(np.isnan(images), images[0], images))
-            noise = np.hypot(self.screen.noise_std, self._sensor_share * expected)
-            forecasts.append((expected, np.sqrt((Y**2).sum(1) + noise**2), Y, noise, z))
-        scores = np.array([(y - expected) / std for expected, std, *_ in forecasts])
-        used = self.watch.admit(scores)
-        nis = np.zeros(len(forecasts))
-        for k, (_, std, Y, noise, z) in enumerate(forecasts if used.any() else []):
-            innovation = (self.watch.limited(scores[k]) * std)[used]
-            self._beliefs[k], nis[k], likelihood = condition(
-                z[0], self.points.moments(z)[1], Y[used], noise[used], innovation
-            )
-            self._log_odds[k] += likelihood
-        self._n_updates += bool(used.any())
-        best = self._keep_likely()
-        if self.watch.surprised.any() and self.model.is_impossible(self._beliefs[0]):
-            self._beliefs[0] = self.priors[-1]
-        elif self.watch.lost:  # doubt what was learned, so that the readings can pull it back
-            self._beliefs[0] = self.model.doubt(self._beliefs[0], self.priors[-1])
-
-        def names(mask: np.ndarray) -> tuple[str, ...]:
-            return tuple(self.sensor_names[i] for i in np.flatnonzero(mask))
-
-        expected, std, *_ = forecasts[best]
-        y_pred, y_std, innovations = (
-            dict(zip(self.sensor_names, values.tolist(), strict=True))
-            for values in (expected, std, y - expected)
-        )
-        found = {"absurd": ~used & ~np.isnan(y), "out_of_distribution": self.watch.surprised}
-        flags = {flag: names(mask) for flag, mask in found.items() if mask.any()}
-        return EstimationStep(
-            t, self.x_hat, self.P, y_pred, y_std, innovations, nis[best], names(used), flags
-        )
-
-    def _keep_likely(self) -> int:
-        """Put the likeliest belief first, drop the hopeless ones, and say where the first was."""
-        order = np.argsort(-self._log_odds, kind="stable")
-        odds = self._log_odds[order] - self._log_odds[order[0]]
-        n_kept = 1 if self._n_updates >= _PATIENCE else int((odds > _HOPELESS).sum())
-        self._beliefs, self._log_odds = [self._beliefs[k] for k in order[:n_kept]], odds[:n_kept]
-        return int(order[0])
-
-    def _advance(self, y: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Flags]:
-        u_next = u if self.hold == "foh" else None
-        solved = self.last_input is None or self.predict(self.dt, self.last_input, u_next)
-        flags = self.update(y, u=u).flags
-        state, std = (values[: self.model.n] for values in self._report())
-        if not solved:
-            flags["out_of_distribution"] = self.sensor_names
-            std = np.maximum(std, np.ptp(self.system.state_range, axis=1) / 4)
-        return state, std, flags
-
     def to_saved(self) -> Saved:
-        settings = {
-            "track": list(self.model.track.items()),
-            "input_std": self.input_std,
-            "relative_noise": self.relative_noise,
-            "hold": self.hold,
-            "gate": self.watch.gate,
-            "solver": self.model.solver,
-            **asdict(self.points),
-        }
-        arrays = {
-            "priors": [np.vstack(belief) for belief in self.priors],  # the mean, then the root
-            "beliefs": [np.vstack(belief) for belief in self._beliefs],
-            "log_odds": self._log_odds,
-            "process_root": self._process_root,
-            "watch": self.watch.averages,
-        }
-        return Saved(
-            {"settings": settings, "n_updates": self._n_updates},
-            {name: torch.from_numpy(np.array(array, order="C")) for name, array in arrays.items()},
-            {"system": self.system.to_saved(), "stream": self._saved_stream()},
-        )
+        saved = super().to_saved()
+        saved.config = {"hold": self.hold, "gate": self.gate, "solver": self.solver}
+        saved.config |= {"track": self.model.track, "recovery": asdict(self.recovery)}
+        saved.config |= asdict(self.points)
+        saved.tensors["priors"] = torch.tensor(pack(self.priors))
+        saved.tensors["process_root"] = torch.tensor(self._process_root)
+        saved.parts["system"] = self.system.to_saved()
+        return saved
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         system, stream = System.from_saved(saved.parts["system"]), saved.parts["stream"]
-        screen, settings = Screen.from_saved(stream.parts["screen"]), saved.config["settings"]
-        noise_std = dict(zip(screen.sensor_names, screen.noise_std.tolist(), strict=True))
-        settings = settings | {"track": dict(settings["track"]), "x0": system.state_range.mean(1)}
-        ukf = cls(system, stream.config["dt"], noise_std, **settings)
-        ukf._resume_stream(stream)
-        arrays = {name: tensor.numpy().copy() for name, tensor in saved.tensors.items()}
-        ukf.priors, ukf._beliefs = (
-            [Gaussian(rows[0], rows[1:]) for rows in arrays[name]] for name in ("priors", "beliefs")
-        )
-        ukf._log_odds, ukf._process_root = arrays["log_odds"], arrays["process_root"]
-        ukf.watch.averages, ukf._n_updates = arrays["watch"], saved.config["n_updates"]
+        screen = stream.parts["screen"].config
+        noises = {key: screen[key] for key in ("noise_std", "input_std", "relative_noise")}
+        x0 = system.state_range.mean(1)  # any will do; the stored priors replace it
+        ukf = cls(system, stream.config["dt"], x0=x0, **noises, **saved.config)
+        ukf.priors = unpack(saved.tensors["priors"].numpy())
+        ukf._process_root = saved.tensors["process_root"].numpy()
+        ukf.resume(saved)
         return ukf
