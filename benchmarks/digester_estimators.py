@@ -13,6 +13,7 @@ from tsfast.observer.digester.benchmark import (
     benchmark_split,
 )
 from tsfast.observer.digester.scoring import Score, do_nothing, nominal_model, score
+from tsfast.observer.fusion import fuse_ci_diagonal
 from tsfast.observer.smoother.fit import PinnSmoother
 from tsfast.observer.streaming import stack_estimates
 from tsfast.systems import adm1
@@ -44,7 +45,7 @@ def smooth(train: DigesterSeries, series: DigesterSeries, n_collocation: int) ->
         noise = {name: std * level[name] ** (name in RELATIVE) for name, std in NOISE_STD.items()}
         smoother = PinnSmoother(PLANT, noise, prior, scale)
         smoother.fit(series.time, y, 0, series.time[-1], n_collocation, epochs=200, u=u)
-        return smoother.estimate(series.time).x_hat
+        return smoother.estimate(series.time).state
 
     states, seconds = timed(lambda: list(map(fit, series.measurements, series.noisy_feed)))
     return np.array(states), None, seconds
@@ -81,10 +82,10 @@ def main() -> None:
     runs["PINN smoother"] = smooth(train, test, n_collocation=120)
     ukf = runs["`adm1-ukf`"] = stream("adm1-ukf", test)
     observer = runs["`adm1-observer`"] = stream("adm1-observer", test)
-    fusion = tsfast.pretrained("adm1-fusion")
-    fused = [fusion.fuse(*rows) for rows in zip(*ukf[:2], *observer[:2], strict=True)]
+    omega = tsfast.pretrained("adm1-fusion").omega
+    state, std, _ = fuse_ci_diagonal(*ukf[:2], *observer[:2], omega, system=PLANT)
     seconds = stream("adm1-fusion", test[:2])[2] * len(test) / 2
-    runs["`adm1-fusion`"] = (*np.array(fused).swapaxes(0, 1), seconds)
+    runs["`adm1-fusion`"] = (state, std, seconds)
     scores = {name: score(test, states, std) for name, (states, std, _) in runs.items()}
 
     report = Report("Estimating the digester's state")

@@ -130,10 +130,10 @@ def test_bad_settings_are_named(options, message):
 def test_fusion_lies_between_its_inputs_and_is_no_less_informed_than_either(seed):
     rng = np.random.default_rng(seed)
     (a, b), (std_a, std_b) = rng.normal(size=(2, 5, 3)), rng.lognormal(0, 2, (2, 5, 3))
-    mean, std, omega = fuse_ci_diagonal(a, std_a, b, std_b, var_floor=1e-30)
+    mean, std, omega = fuse_ci_diagonal(a, std_a, b, std_b)
     assert ((mean - a) * (mean - b) <= 1e-12).all()
     assert (std.prod(1) <= np.minimum(std_a.prod(1), std_b.prod(1)) * (1 + 1e-9)).all()
-    assert_allclose(fuse_ci_diagonal(b, std_b, a, std_a, 1 - omega, var_floor=1e-30)[0], mean)
+    assert_allclose(fuse_ci_diagonal(b, std_b, a, std_a, 1 - omega)[0], mean)
 
 
 @pytest.mark.parametrize("name", SHIPPED)
@@ -179,7 +179,7 @@ def test_bad_readings_count_as_missing_and_bad_feeds_are_refused(name, series):
 
     estimator = tsfast.pretrained(name)
     estimates = estimator.run(y[:10], u[:10])
-    with pytest.raises(ValueError, match="'slurry' is -1"):
+    with pytest.raises(ValueError, match="slurry is -1"):
         estimator.step(y[10], [1, 1, 1, -1, 1])
     estimates += estimator.run(y[10:], u[10:])
     for row, column in faults:
@@ -228,7 +228,7 @@ def test_a_filter_for_an_own_plant_holds_its_readings():
     plant = adm1(V_liq=3000, temperature=311.15, substrates=SUBSTRATES[:2])
     feed = np.tile([8.0, 20.0], (48, 1))
     x = plant.simulate(operating_point(plant, feed[0], days=70), feed, 1 / 12)
-    ukf = build_ukf(plant, feed[0], dt=1 / 12, sensors={"Q_gas": 50, "pH": 0.02})
+    ukf = build_ukf(plant, feed[0], dt=1 / 12, sensors={"Q_gas": 50, "pH": 0.02}, seed=0)
     y = plant.observe(x)[:, [0, 3]] + np.random.default_rng(0).normal(0, [50, 0.02], (48, 2))
     estimate = ukf.run(y, feed)[-1]
     assert_allclose(plant.observe(estimate.state)[:4], plant.observe(x[-1])[:4], 0.04)

@@ -6,8 +6,49 @@
 __all__ = ['upgrade_filters']
 
 # %% ../nbs/upgrade_filters.ipynb #imports
+import torch
+
 from .storage import Saved
+
+# %% ../nbs/upgrade_filters.ipynb #stream
+def _stream(saved: Saved) -> None:
+    old, arrays = saved.parts["screen"].config, saved.parts["screen"].tensors
+    saved.tensors["history"] = arrays.pop("_history")
+    config = {"input_names": old["inputs"], "stuck_after": old["stuck_after"]}
+    for key, values in arrays.items():
+        names = old["inputs" if key == "input_limits" else "sensors"]
+        config[key] = dict(zip(names, values.t().tolist(), strict=True))
+    saved.parts["screen"] = Saved(config)
+
+# %% ../nbs/upgrade_filters.ipynb #ukf
+def _ukf(saved: Saved) -> None:
+    stream, system = saved.parts["stream"], saved.parts["system"].config
+    last = stream.tensors.pop("last_input", None)
+    saved.tensors["last_input"] = (
+        torch.empty(0, len(system["inputs"])) if last is None else last[None]
+    )
+    saved.tensors["n_updates"] = torch.tensor(saved.config["n_updates"])
+    config = saved.config = saved.config["settings"]
+    stream.parts["screen"].config |= {k: config.pop(k) for k in ("input_std", "relative_noise")}
+    config["track"] = dict(config["track"])
+    if system["coordinates"]:
+        limits = dict.fromkeys(dict(system["states"]), (-1e30, 500)) | {"TAC": (-10, 1e30)}
+        config["recovery"] = {"scatter": 0.1, "limits": limits, "max_spread": 4}
+
+# %% ../nbs/upgrade_filters.ipynb #fusion
+def _fusion(saved: Saved) -> None:
+    kinds = {"LearnedObserver": "observer", "UnscentedKalmanFilter": "ukf"}
+    for name, kind in zip("ab", saved.config.pop("kinds"), strict=True):
+        saved.parts[name].kind = (kinds | {"FusedEstimator": "fusion"})[kind]
+    a, b = (saved.parts[k].parts["stream"].parts["screen"].config["stuck_after"] for k in "ab")
+    saved.parts["stream"].parts["screen"].config["stuck_after"] = a and b and max(a, b)
 
 # %% ../nbs/upgrade_filters.ipynb #filters
 def upgrade_filters(saved: Saved) -> None:
     "Called on every part of a version 1 file, inner ones first; changes those that it knows."
+    if "n_steps" in saved.config and "screen" in saved.parts:
+        _stream(saved)
+    elif "n_updates" in saved.config and "beliefs" in saved.tensors:
+        _ukf(saved)
+    elif "kinds" in saved.config and "omega" in saved.config:
+        _fusion(saved)

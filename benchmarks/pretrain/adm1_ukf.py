@@ -20,7 +20,7 @@ if __name__ == "__main__":
 
     overloaded, everyone = series.modes == "stable_high", np.arange(len(series))
     any_time = np.random.default_rng(0).integers(len(series.time), size=len(series))
-    ukf = build_ukf(plant)
+    ukf = build_ukf(plant, seed=0)
     # A healthy start, two overloaded ones, and a plant that is joined at any time.
     soured = split_by_acid(series.states[overloaded, 0], kinetics[overloaded])
     ukf.start_from(ensemble(~overloaded, 0), *soured, ensemble(everyone, any_time))

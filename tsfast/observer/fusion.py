@@ -158,7 +158,7 @@ class FusedEstimator(Estimator):
 
     def _live(self, memory: Any, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
         for part in (self.a, self.b):
-            part.stream = Stream(part.memory, self.n_steps, part.screen.initial())
+            part.stream = part.stream._replace(history=part.screen.initial())
         of_a, of_b = (part.step(y[columns], u) for part, columns in self._parts)
         return self._fused(self.memory, of_a, of_b)
 

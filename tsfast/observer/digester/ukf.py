@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...arrays import as_channels, known_names, require_finite
+from ...arrays import as_channels, known_names
 from tsfast.observer.digester.benchmark import (
     DT,
     FEED_NOISE,
@@ -60,6 +60,19 @@ def split_by_acid(
         kinds = [np.ones(len(states), dtype=bool)]
     return [(states[k], dict(zip(KINETIC_NAMES, kinetics[k].T, strict=True))) for k in kinds]
 
+# %% ../../../nbs/observer/digester/ukf.ipynb #sensors
+def _sensors(plant: System, sensors: Sequence[str] | Mapping[str, float]) -> dict[str, Any]:
+    """The filter's arguments that describe the sensors and the feed's log."""
+    known_names("sensors", sensors, plant.output_names)
+    volume, shares = plant.params["V_liq"], dict.fromkeys(plant.input_names, FEED_NOISE)
+    if not isinstance(sensors, Mapping):
+        usual = NOISE_STD | dict.fromkeys(RELATIVE, volume / 240) | {"VFA": 0.2, "TAC": 0.3}
+        shares |= {name: NOISE_STD[name] for name in sensors if name in RELATIVE}
+        sensors = {name: usual[name] for name in sensors}
+    top = dict.fromkeys(RELATIVE, 50 * volume) | {"TS": 60, "VFA": 100, "TAC": 100}
+    limits = {k: (2, 12) if k == "pH" else (-12 * std, top[k]) for k, std in sensors.items()}
+    return {"noise_std": sensors, "relative_noise": shares, "sensor_limits": limits}
+
 # %% ../../../nbs/observer/digester/ukf.ipynb #build
 _DRIFT = {"S_ac": 0.06, "S_pro": 0.06, "k_m_ac": 0.03, "k_m_pro": 0.03}  # relative, per √day
 
@@ -70,34 +83,30 @@ def build_ukf(
     *,
     dt: float = DT,  # days
     sensors: Sequence[str] | Mapping[str, float] = SENSORS,  # names, or name -> noise
-    seed: int = 0,  # of the ensemble
+    seed: int | None = None,  # of the ensemble
     **options: Any,  # any other argument of `UnscentedKalmanFilter`
 ) -> UnscentedKalmanFilter:
-    """A filter for `plant`. Sensors given by name alone have the benchmark's noise."""
-    if not (plant.coordinates and set(KINETIC_NAMES) <= set(plant.params)):
+    """A filter for `plant`."""
+    if not (
+        isinstance(plant, System) and plant.coordinates and {*KINETIC_NAMES} <= {*plant.params}
+    ):
         raise ValueError("plant must come from adm1(); for other systems use UnscentedKalmanFilter")
-    feed = nominal_feed(plant) if feed is None else as_channels("feed", feed, plant.input_names)
-    require_finite("feed", feed)
-    if feed.shape != (len(plant.input_names),) or feed.min() < 0:
+    feed = nominal_feed(plant) if feed is None else feed
+    feed = as_channels("feed", feed, plant.input_names, "", finite=True)
+    if feed.min() < 0:
         raise ValueError(f"feed needs a flow ≥ 0 for each of {list(plant.input_names)}: {feed}")
-    known_names("sensors", sensors, plant.output_names)
-    volume, shares = plant.params["V_liq"], dict.fromkeys(plant.input_names, FEED_NOISE)
-    if not isinstance(sensors, Mapping):
-        usual = NOISE_STD | dict.fromkeys(RELATIVE, volume / 240) | {"VFA": 0.2, "TAC": 0.3}
-        shares |= {name: NOISE_STD[name] for name in sensors if name in RELATIVE}
-        sensors = {name: usual[name] for name in sensors}
-    limits = dict.fromkeys(RELATIVE, (-0.05 * volume, 50 * volume))
-    limits |= {"pH": (2, 12), "TS": (0, 60), "VFA": (0, 100), "TAC": (0, 100)}
     reach = math.exp(2 * KINETIC_SPREAD)
-    settings = {
+    own_name = dict(zip(STATE_NAMES, plant.coordinates.names, strict=True))
+    limits = dict.fromkeys(plant.state_names, (-500, 500)) | {"TAC": (-10, 1e5)}
+    ours = {
         "track": {k: (plant.params[k] / reach, plant.params[k] * reach) for k in KINETIC_NAMES},
-        "Q": {name: drift**2 for name, drift in _DRIFT.items()},
-        "relative_noise": shares,
-        "sensor_limits": {name: limits[name] for name in sensors},
+        "solver": {"method": "stiff", "rtol": 1e-2, "max_steps": 200},
+        "recovery": {"scatter": 0.1, "limits": limits, "max_spread": 4},
     }
-    if "track" in options:
-        settings["track"] |= options.pop("track")
-    ukf = UnscentedKalmanFilter(plant, dt, sensors, **{"x0": INOCULUM, **settings, **options})
+    settings = {"x0": INOCULUM, "Q": {own_name.get(k, k): drift**2 for k, drift in _DRIFT.items()}}
+    settings |= _sensors(plant, sensors) | options
+    settings |= {key: value | (options.get(key) or {}) for key, value in ours.items()}
+    ukf = UnscentedKalmanFilter(plant, dt, **settings)
     if "x0" not in options:
         ukf.start_from(*split_by_acid(*_ensemble(plant, feed, np.random.default_rng(seed))))
     return ukf
