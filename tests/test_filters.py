@@ -88,7 +88,8 @@ def test_recovers_from_a_broken_or_overconfident_covariance(P0):
     x, y, u = swing(400)
     estimates = UnscentedKalmanFilter(pendulum(), 0.02, {"angle": 0.02}, P0=P0).run(y, u)
     assert np.isfinite(stack_estimates(estimates)).all()
-    assert_allclose(estimates[-1].state, x[-1], atol=0.1)
+    angle, rate = estimates[-1].state - x[-1]
+    assert abs(np.exp(1j * angle) - 1) < 0.1 and abs(rate) < 0.1
 
 
 def test_survives_sigma_points_outside_the_equations_domain():
