@@ -8,6 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from tsfast.models import GRU, seeded
+from tsfast.models.gru import LSTM
 
 
 def twins(*sizes, **options):
@@ -52,6 +53,16 @@ def test_dropout_acts_between_layers_and_only_in_training():
     assert not torch.equal(first, second) and (first != 0).all()
     assert_close(last[0], plain.eval()(x)[1][0])
     assert_close(fast.eval()(x), plain(x))
+
+
+@pytest.mark.parametrize("ours, theirs", [(GRU, nn.GRU), (LSTM, nn.LSTM)])
+def test_evaluation_mode_asks_torch_for_a_backward_pass(monkeypatch, ours, theirs):
+    """cuDNN has one only in training mode, which must then come without dropout."""
+    net, x = ours(3, 8, 2, dropout=0.5).double().eval(), normal(4, 10, 3).double()
+    expected, forward, modes = theirs.forward(net, x)[0], theirs.forward, []
+    monkeypatch.setattr(theirs, "forward", lambda n, *a: modes.append(n.training) or forward(n, *a))
+    assert_close(net(x)[0], expected)
+    assert modes == [True] and not net.training and net.dropout == 0.5
 
 
 def test_nan_reaches_later_steps_of_its_own_sample_only():

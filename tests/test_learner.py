@@ -6,8 +6,10 @@ from copy import deepcopy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 import torch
+from scipy.signal import lfilter
 from torch import nn
 from torch.testing import assert_close
 
@@ -18,13 +20,16 @@ from tsfast.training import (
     History,
     Learner,
     Loaders,
+    RNNLearner,
     Soap,
     TrainingDiverged,
     fun_rmse,
+    mae,
     mse,
     warmup_cos,
     zero_loss,
 )
+from tsfast.training.distributed import own_device, shared_seed
 from tsfast.training.losses import masked
 
 
@@ -61,6 +66,107 @@ def test_steps_equal_a_plain_loop_with_clipping_decay_and_schedule():
         nn.utils.clip_grad_norm_(plain.parameters(), 0.5)
         optimizer.step()
     assert_close(learn.model.state_dict(), plain.state_dict())
+
+
+@pytest.mark.parametrize("steps", [1, 6, 17])
+def test_steps_are_counted_exactly_and_the_schedule_runs_over_them(steps):
+    learn, shares = make(), []
+    learn.aux_losses = [lambda p, t, x: shares.append(learn.progress) or 0 * p.sum()]
+    learn.dls.valid = None
+    learn.fit(steps=steps)
+    assert shares == [k / steps for k in range(steps)]
+    assert len(learn.history) == math.ceil(steps / 6)
+    assert all(state["step"] == steps for state in learn.optimizers[0].state.values())
+
+
+def lags(units, offset=0.0, **options):
+    """A learner of two lags, whose outputs come in the given units."""
+    u = np.random.default_rng(0).normal(size=900)
+    y = np.stack([lfilter([0, 0.2], [1, -0.8], u), lfilter([0.5], [1, 0.5], u)], 1)
+    record = tsfast.Record({"u": u}, y * units + offset, 1.0, y_names=["a", "b"])
+    splits = {"train": record[:700], "valid": record[700:]}
+    dls = tsfast.create_dls(["u"], ["a", "b"], splits, 40, bs=8, n_batches_train=20, seed=0)
+    return RNNLearner(dls, hidden_size=8, n_skip=15, seed=0, show_bar=False, **options)
+
+
+def nrmse_after_training(learn):
+    learn.fit_flat_cos(5, 0.03)
+    pred, target = (side[:, 15:].flatten(0, 1).double() for side in learn.get_preds())
+    return (pred - target).square().mean(0).sqrt() / target.std(0)
+
+
+def cubed(pred, target):
+    return (pred - target).abs().pow(3).mean()
+
+
+def smallness(pred, target, u):
+    return 0.05 * (pred / target.std((0, 1))).square().mean()
+
+
+smallness.unit_free = True
+
+
+@pytest.mark.parametrize(
+    "units, options",
+    [
+        ([1e-9, 1e-9], {"loss_func": mse}),
+        ([1e6, 1e-9], {"loss_func": mae}),
+        ([1e-3, 1e6], {"loss_func": nn.MSELoss(), "aux_losses": [smallness]}),
+        ([1e-9, 1e-9], {"loss_func": cubed, "aux_losses": [smallness]}),
+        ([1e-12, 1e-12], {"loss_func": mse, "opt_func": Soap}),
+        ([1e6, 1e6], {"loss_func": mse, "opt_func": torch.optim.SGD, "grad_clip": 0.5}),
+    ],
+)
+def test_training_does_not_depend_on_units(units, options):
+    plain = nrmse_after_training(lags([1, 1], **options))
+    assert_close(nrmse_after_training(lags(units, **options)), plain, rtol=0.2, atol=0)
+    assert plain.max() < (1.0 if "grad_clip" in options else 0.3)
+
+
+def test_an_offset_beyond_float32_costs_no_accuracy():
+    near, far = (nrmse_after_training(lags([1, 1], at, loss_func=mse)) for at in (0, 5.4e6))
+    assert_close(far, near, rtol=0.05, atol=0)
+
+
+def test_losses_are_reported_in_physical_units_and_the_balanced_one_picks_the_epoch():
+    learn = lags([1e3, 1e-3])
+    learn.fit(4, 0.1)
+    pred, target = (side[:, 15:] for side in learn.get_preds())
+    error, std = (pred - target).abs(), learn.model.y_scaler.std
+    best = min(learn.history, key=lambda row: row["valid/minimised"])
+    assert learn.validate()[0] == best["valid"] == pytest.approx(error.mean().item())
+    balanced = float((error / std).mean() * std.mean())
+    assert best["valid/minimised"] == pytest.approx(balanced, rel=1e-4)
+
+
+@pytest.mark.parametrize("opt_func", [None, Soap])
+def test_any_model_learns_from_a_tiny_loss(opt_func):
+    learn = make(loss_func=lambda pred, target: 1e-24 * mse(pred, target), opt_func=opt_func)
+    start = learn.validate()[0]
+    learn.fit(10, 0.05)
+    assert learn.validate()[0] < start / 10
+
+
+@pytest.mark.parametrize(
+    "given, model_on, n_gpus, expected",
+    [
+        (None, "cpu", 4, "cpu"),
+        ("cuda", "cpu", 4, "cuda:3"),
+        (None, "cuda:0", 4, "cuda:3"),
+        (None, "cuda:2", 4, "cuda:2"),
+        ("cuda:0", "cpu", 4, "cuda:0"),
+        ("cuda", "cpu", 1, "cuda:0"),
+    ],
+)
+def test_each_rank_takes_its_own_gpu(monkeypatch, given, model_on, n_gpus, expected):
+    current = []
+    for name, value in {"RANK": "7", "LOCAL_RANK": "3", "WORLD_SIZE": "8"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: n_gpus)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: current.append(str(device)))
+    assert str(own_device(given, model_on)) == expected
+    assert current == [expected] * (expected != "cpu")
 
 
 def test_float64_reaches_the_least_squares_solution_to_rounding():
@@ -201,6 +307,65 @@ def test_a_checkpoint_of_format_version_1_still_resumes(tmp_path):
     learn.fit(3, 0.02, checkpoint=shutil.copy(kept, tmp_path))
     first, _, last = learn.history.column("valid")
     assert first == pytest.approx(3.263436) and last < first and learn.state == {"steps": 18}
+    learn.dls.valid = FreshBatches(doubled, 2)
+    with pytest.raises(ValueError, match="validation data"):
+        learn.fit(3, 0.02, checkpoint=shutil.copy(kept, tmp_path))
+
+
+def doubled(generator):
+    x, y = draw(generator)
+    return x, 2 * y
+
+
+def one_value_edited():
+    edited = batches(6)
+    edited[4][1][3, 2] += 0.5
+    return edited
+
+
+@pytest.mark.parametrize(
+    "old, new, cause",
+    [
+        (Loaders(batches(6)), Loaders(one_value_edited()), "training data"),
+        (Loaders(FreshBatches(draw, 6)), Loaders(FreshBatches(doubled, 6)), "training data"),
+        (Loaders(batches(6), batches(2)), Loaders(batches(6), batches(2, 1)), "validation data"),
+    ],
+)
+def test_other_data_are_refused_and_leave_the_learner_as_it_was(tmp_path, old, new, cause):
+    path, learn = tmp_path / "fit.safetensors", make(dls=new, seed=5)
+    make(dls=old).fit(2, checkpoint=path)
+    with pytest.raises(ValueError, match=f"its fit differs in its {cause}"):
+        learn.fit(2, checkpoint=path)
+    assert_same_weights(learn.model, make().model)
+    assert (learn.seed, learn.history, learn.loss_scale) == (5, [], None)
+
+
+def shuffled_with_dropout():
+    data = torch.utils.data.TensorDataset(*batches(1)[0])
+    model = nn.Sequential(nn.Dropout(0.5), MLP(2, 1, seed=0))
+    return make(model, Loaders(torch.utils.data.DataLoader(data, 4, shuffle=True)), seed=None)
+
+
+def with_a_generator_of_its_own(stream):
+    loader = FreshBatches(lambda _: draw(stream), 3)
+    return make(dls=Loaders(loader, loader))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda k: shuffled_with_dropout(),
+        lambda k: with_a_generator_of_its_own(torch.Generator().manual_seed(k)),
+        lambda k: lags([1e-9 * (1 + k * 1e-7), 1e3]),
+    ],
+    ids=["unseeded", "never the same", "another computer's rounding"],
+)
+def test_the_same_call_resumes(tmp_path, build):
+    first, second = build(0), build(1)
+    for learn in (first, second):
+        learn.fit(2, checkpoint=tmp_path / "fit.safetensors")
+    assert second.history == first.history and second.loss_scale == first.loss_scale
+    assert shared_seed(None, checkpoint=tmp_path / "fit.safetensors") == first.seed
 
 
 def test_another_file_is_neither_resumed_nor_overwritten(tmp_path):
@@ -224,6 +389,8 @@ def test_another_file_is_neither_resumed_nor_overwritten(tmp_path):
     "call, message",
     [
         (lambda: make().fit(0), "n_epoch"),
+        (lambda: make().fit(steps=2.5), "steps must be"),
+        (lambda: make().fit(1, steps=6), "either n_epoch or steps"),
         (lambda: make().fit(1, math.nan), "lr must be"),
         (lambda: make().fit(1, patience=0), "patience"),
         (lambda: make().fit_flat_cos(1, pct_start=75), "pct_start"),

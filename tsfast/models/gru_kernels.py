@@ -7,11 +7,12 @@ __all__ = ['fast_tanh', 'sweep_forward', 'sweep_backward', 'run_forward', 'run_b
 
 # %% ../../nbs/models/gru_kernels.ipynb #imports
 import numpy as np
-from numba import njit
 from numpy import float32, ndarray
 
+from ..parallel import kernel
+
 # %% ../../nbs/models/gru_kernels.ipynb #tanh
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_kernel = kernel(fastmath={"contract"})
 _ONE, _HALF, _NINE = float32(1), float32(0.5), float32(9)
 
 
@@ -145,7 +146,7 @@ def _backward(
             back = dh[i] * g[1, i] + da[0, i]
             dh[i] = float32(0) if abs(back) < _FADED else back
 
-
+# %% ../../nbs/models/gru_kernels.ipynb #sweep-backward
 def sweep_backward(
     d_out: ndarray,  # [time, hidden, batch]: the gradient of the states after the start
     x: ndarray,

@@ -17,6 +17,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..arrays import count
+from .checkpoint import Checkpoint, read_checkpoint
 
 # %% ../../nbs/training/distributed.ipynb #group
 def _in_group() -> bool:
@@ -99,11 +100,17 @@ def first_rank_values(values: Sequence[float]) -> list[float]:
     return message.tolist()
 
 
-def shared_seed(seed: int | None, device: torch.device | str | None = None) -> int:
-    "Rank 0's `seed` on every rank, drawn from torch's global generator if it is None."
-    seed = int(torch.randint(2**31, ())) if seed is None else count("seed", seed, least=0)
+def shared_seed(
+    seed: int | None,  # if None, that of the checkpoint, or else one from torch's global generator
+    device: torch.device | str | None = None,
+    checkpoint: Checkpoint = None,
+) -> int:
+    "Rank 0's `seed` on every rank."
+    if seed is None:
+        state = read_checkpoint(checkpoint, {})
+        seed = state["learner"][0] if state else int(torch.randint(2**31, ()))
     own_device(device)
-    high, low = first_rank_values(divmod(seed, 2**32))
+    high, low = first_rank_values(divmod(count("seed", seed, least=0), 2**32))
     return int(high) * 2**32 + int(low)
 
 # %% ../../nbs/training/distributed.ipynb #own

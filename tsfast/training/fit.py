@@ -7,22 +7,28 @@ __all__ = ['MAX_SKIPPED', 'TrainingDiverged', 'Fit']
 
 # %% ../../nbs/training/fit.ipynb #imports
 import math
-import os
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..arrays import count
 from ..models import mix_seed, seeded
-from .batches import to_device
-from .checkpoint import read_checkpoint, write_checkpoint
+from .batches import FreshBatches, to_device
+from tsfast.training.checkpoint import (
+    Checkpoint,
+    has_changed,
+    read_checkpoint,
+    refusal,
+    same_sketch,
+    sketch,
+    write_checkpoint,
+)
 from tsfast.training.distributed import (
     average,
     copy_from_first,
@@ -34,16 +40,14 @@ from tsfast.training.distributed import (
 from .losses import name_of
 from .progress import Progress, describe
 from .schedules import Schedule
-
-if TYPE_CHECKING:
-    from tsfast.training.learner import Learner
+from .stepper import Stepper, totals
 
 # %% ../../nbs/training/fit.ipynb #best
-MAX_SKIPPED = 20  # steps in a row that may be skipped before a fit gives up
-
-
-class TrainingDiverged(RuntimeError):
-    "A fit met losses or weights that were not finite, and could not go on."
+def _watched(row: dict[str, float]) -> float:
+    "The loss by which an epoch is judged."
+    split = "valid" if "valid" in row else "train"
+    loss = row.get(f"{split}/minimised", row.get(split, math.inf))
+    return loss if math.isfinite(loss) else math.inf
 
 
 @dataclass
@@ -55,139 +59,187 @@ class _Best:
     loss: float = math.inf
     stale: int = 0  # epochs since the loss last fell
 
-    def offer(self, model: nn.Module, epoch: int, loss: float, always: bool = False) -> None:
-        loss = loss if math.isfinite(loss) else math.inf
+    def offer(self, model: nn.Module, row: dict[str, Any]) -> None:
+        loss = _watched(row)
         self.stale = 0 if loss < self.loss else self.stale + 1
-        if loss <= self.loss or always:
-            self.weights, self.epoch = deepcopy(model.state_dict()), epoch
+        if loss <= self.loss or "valid" not in row:
+            self.weights, self.epoch = deepcopy(model.state_dict()), row["epoch"]
         self.loss = min(loss, self.loss)
+
+# %% ../../nbs/training/fit.ipynb #tally
+MAX_SKIPPED = 20
+
+
+class TrainingDiverged(RuntimeError):
+    "A fit met losses or weights that were not finite, and could not go on."
+
+
+@dataclass
+class _Tally:
+    "The steps of one epoch."
+
+    in_a_row: int = 0  # skipped steps, counting those of the epoch before
+    fault: str = ""  # the terms that were not finite in the last of them
+    skipped: int = 0
+    taken: list[dict[str, float]] = field(default_factory=list)
+
+    def add(self, terms: dict[str, float]) -> bool:
+        if bad := [repr(name) for name, value in terms.items() if not math.isfinite(value)]:
+            self.fault = " and ".join(name for name in bad if not name.startswith("'_")) or bad[0]
+            self.skipped, self.in_a_row = self.skipped + 1, self.in_a_row + 1
+        else:
+            self.taken.append(terms)
+            self.in_a_row = 0
+        return not bad
+
+    def row(self) -> dict[str, float]:
+        means: Any = Counter()
+        for terms in self.taken:
+            means.update({name: value / len(self.taken) for name, value in terms.items()})
+        parts = {f"train/{name}": mean for name, mean in means.items() if name[:1] != "_"}
+        row = {**totals("train", means or {"data": math.nan}), "skipped": self.skipped}
+        return row | parts if len(parts) > 1 else row
+
+# %% ../../nbs/training/fit.ipynb #plan
+def _plan(learner: Stepper, schedule: Schedule) -> dict[str, Any]:
+    return {
+        "learner": type(learner).__name__,
+        "schedule": [round(schedule(k / 16), 9) for k in range(16)],
+        "losses": [name_of(loss) for loss in (learner.loss_func, *learner.aux_losses)],
+        "optimiser": [type(optimizer).__name__ for optimizer in learner.optimizers],
+        "model": [f"{k} {[*p.shape]} {p.dtype}" for k, p in learner.model.named_parameters()],
+    }
+
+
+def _sketch_epoch(learner: Stepper, epoch: int) -> Tensor:
+    loader = learner.dls.train
+    with seeded(mix_seed(learner.seed, epoch, rank())):
+        n_batches = 1 if isinstance(loader, FreshBatches) else 500
+        batches = islice(own_batches(loader, epoch - 1), n_batches)
+        moved = [sketch(to_device(batch, learner.device, learner.dtype)) for batch in batches]
+    return torch.cat([sketch(()), *moved])
+
+
+def _other_data(learner: Stepper, first_epoch: int, stored: Tensor | None) -> str:
+    "How the data of a `learner` that has just resumed differ from the checkpoint's, or ''."
+    if stored is not None and has_changed(
+        lambda: _sketch_epoch(learner, first_epoch), lambda now: same_sketch(now, stored)
+    ):
+        return "its training data"
+    old, rounding = learner.history[-1].get("valid", math.nan), 1e-6 * (learner.loss_scale or 1)
+    if (
+        math.isfinite(old)
+        and learner.dls.valid is not None
+        and has_changed(
+            lambda: totals("valid", learner.mean_losses())["valid"],
+            lambda now: math.isclose(now, old, rel_tol=0.01, abs_tol=rounding),
+        )
+    ):
+        return f"its validation data or its loss (its weights no longer score {old:.3g})"
+    return ""
 
 # %% ../../nbs/training/fit.ipynb #fit
 class Fit:
-    "One run of `learner` over `n_epoch` epochs."
+    "One run of `learner`, over `n_epoch` epochs or else `steps` steps."
 
     def __init__(
         self,
-        learner: "Learner",
+        learner: Stepper,
         n_epoch: int | None,
         steps: int | None,
         lr: float,
         schedule: Schedule,
-        checkpoint: str | os.PathLike[str] | None,
+        checkpoint: Checkpoint,
     ) -> None:
         self.learner, self.model, self.schedule = learner, learner.model, schedule
-        self.checkpoint = checkpoint
-        self.n_batches = len(own_batches(learner.dls.train, 0))
+        self.checkpoint, self.n_batches = checkpoint, len(own_batches(learner.dls.train, 0))
         if not self.n_batches:
             raise ValueError("there are no training batches")
-        self.steps = count("steps", steps) if n_epoch is None else n_epoch * self.n_batches
-        self.n_epoch = n_epoch = math.ceil(self.steps / self.n_batches)
+        steps = steps if n_epoch is None else count("n_epoch", n_epoch) * self.n_batches
+        self.steps = count("steps", steps)
+        self.n_epoch = math.ceil(self.steps / self.n_batches)
         copy_from_first([*self.model.parameters(), *self.model.buffers()])
         learner.seed = shared_seed(learner.seed, learner.device)
-
         learner.params = [param for param in self.model.parameters() if param.requires_grad]
         made = learner.opt_func(learner.params, lr)
         learner.optimizers = list(made) if isinstance(made, Sequence) else [made]
         self.rates = [group["lr"] for group in self.groups()]
-        self.plan = {
-            "learner": type(learner).__name__,
-            "n_epoch": n_epoch,
-            "lr": lr,
-            "batches an epoch": self.n_batches,
-            "schedule": [round(schedule(k / 16), 9) for k in range(16)],
-            "losses": [name_of(loss) for loss in (learner.loss_func, *learner.aux_losses)],
-            "optimiser": [type(optimizer).__name__ for optimizer in learner.optimizers],
-            "model": [f"{k} {[*p.shape]} {p.dtype}" for k, p in self.model.named_parameters()],
-        }
-        self.done, self.skipped_in_a_row, self.fault = 0, 0, ""
+        sizes = {"n_epoch": self.n_epoch, "batches an epoch": self.n_batches, "steps": self.steps}
+        self.plan = {**sizes, "lr": lr, **_plan(learner, schedule)}
+        self.done, self.tally = 0, _Tally()
         self.best = _Best(deepcopy(self.model.state_dict()), len(learner.history))
-        if checkpoint is not None and Path(checkpoint).expanduser().exists():
+        self.data: Tensor | None = None  # the sketch of the training data
+        if checkpoint is not None:
             self.resume(read_checkpoint(checkpoint, self.plan))
         self.resumed = self.done
-        mean_done = torch.tensor(float(self.done), device=learner.device)
-        average([mean_done])
-        if mean_done != self.done:
-            raise RuntimeError(f"cannot resume from {checkpoint}: not every rank sees that file")
         if not self.done:
-            self.best.loss = min(math.inf, self.validate().get("valid", math.inf))
+            self.best.loss = _watched(self.validate())
 
     def groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self.learner.optimizers for group in optimizer.param_groups]
 
     def run(self, patience: int | None, restore_best: bool) -> None:
-        learner, best = self.learner, self.best
+        learner, summary = self.learner, "Stopped."
         show = learner.show_bar and rank() == 0
         bar = Progress(self.steps, min(self.steps, self.done * self.n_batches), show)
-        summary = "Stopped."
         try:
-            while self.done < self.n_epoch and not (patience and best.stale >= patience):
+            while self.done < self.n_epoch and not (patience and self.best.stale >= patience):
                 epoch = len(learner.history) + 1
                 with seeded(mix_seed(learner.seed, epoch, rank())):
-                    row = {"epoch": epoch, **self.train_epoch(epoch, bar)}
-                row |= self.validate()
+                    self.train_epoch(epoch, bar)
+                row = {"epoch": epoch, **self.tally.row(), **self.validate()}
                 learner.history.append(row)
-                best.offer(self.model, epoch, row.get("valid", row["train"]), "valid" not in row)
+                self.best.offer(self.model, row)
                 self.done += 1
                 bar.epoch(f"epoch {self.done}/{self.n_epoch}: {describe(row)}")
-                self.save()
+                if self.checkpoint is not None:
+                    if rank() == 0:
+                        write_checkpoint(self.checkpoint, self.plan, self.snapshot())
+                    first_rank_values([0.0])  # the other ranks wait for the file
             summary = self.finish(restore_best)
         finally:
             self.model.eval()
             bar.close(summary)
 
-    def train_epoch(self, epoch: int, bar: Progress) -> dict[str, float]:
-        learner = self.learner
-        device, dtype, groups = learner.device, learner.dtype, self.groups()
-        sums: dict[str, float] = defaultdict(float)
-        taken = skipped = 0
-        self.model.train()
-        norms = [m for m in self.model.modules() if getattr(m, "track_running_stats", False)]
+    def train_epoch(self, epoch: int, bar: Progress) -> None:
+        learner, groups, first = self.learner, self.groups(), self.done * self.n_batches
+        device, dtype = learner.device, learner.dtype
+        self.tally = tally = _Tally(self.tally.in_a_row, self.tally.fault)
+        norms = [m for m in self.model.train().modules() if getattr(m, "track_running_stats", 0)]
         statistics = [buffer for norm in norms for buffer in norm.buffers()]
-        first = self.done * self.n_batches
         batches = islice(own_batches(learner.dls.train, epoch - 1), self.steps - first)
-        for step, batch in enumerate(batches, first):
+        for step, batch in enumerate((to_device(b, device, dtype) for b in batches), first):
+            if step == 0 and self.checkpoint is not None and self.data is None:
+                self.data = sketch(batch)
             learner.progress = step / self.steps
             for group, rate in zip(groups, self.rates, strict=True):
                 group["lr"] = rate * self.schedule(learner.progress)
             before = [buffer.clone() for buffer in statistics]
-            terms = learner.train_step(to_device(batch, device, dtype))
-            bar.step()
-            if bad := [name for name, value in terms.items() if not math.isfinite(value)]:
+            if not tally.add(learner.train_step(batch)):
                 for buffer, old in zip(statistics, before, strict=True):
                     buffer.copy_(old)
-                skipped, self.fault = skipped + 1, " and ".join(map(repr, bad))
-                self.skipped_in_a_row += 1
-                if self.skipped_in_a_row >= MAX_SKIPPED:
-                    break
-                continue
-            taken, self.skipped_in_a_row = taken + 1, 0
-            for name, value in terms.items():
-                sums[name] += value
-        if not taken and not skipped:
+            if tally.in_a_row >= MAX_SKIPPED:
+                self.give_up(epoch)
+            bar.step()
+        if not tally.taken and not tally.skipped:
             raise ValueError("dls.train gave no batches; it must start afresh each epoch")
-        if self.skipped_in_a_row >= MAX_SKIPPED:
-            self.give_up(epoch)
         if not all(param.isfinite().all() for param in self.model.parameters()):
             self.give_up(epoch, "the optimiser made weights that were not finite")
         copy_from_first(self.model.buffers())
-        parts = {f"train/{name}": value / taken for name, value in sums.items()}
-        row = {"train": sum(parts.values()) if taken else math.nan, "skipped": skipped}
-        return row | parts if len(parts) > 1 else row
 
     def validate(self) -> dict[str, float]:
         if self.learner.dls.valid is None:
             return {}
-        loss, scores = self.learner.validate()
-        values = first_rank_values([loss, *scores.values()])
-        return dict(zip(["valid", *scores], values, strict=True))
+        row = totals("valid", self.learner.mean_losses()) | self.learner.scores()
+        return dict(zip(row, first_rank_values(list(row.values())), strict=True))
 
     def give_up(self, epoch: int, reason: str = "") -> None:
-        reason = reason or f"{self.fault} was not finite in {self.skipped_in_a_row} steps in a row"
+        skips = f"{self.tally.fault} was not finite in {self.tally.in_a_row} steps in a row"
         self.model.load_state_dict(self.best.weights)
         raise TrainingDiverged(
-            f"training stopped in epoch {epoch}: {reason}. The weights of epoch {self.best.epoch} "
-            "are restored. Look for NaN in the inputs or a loss that is undefined there, "
-            "or try a lower lr or grad_clip."
+            f"training stopped in epoch {epoch}: {reason or skips}. The weights of epoch "
+            f"{self.best.epoch} are restored. Look for NaN in the inputs or a loss that is "
+            "undefined there, or try a lower lr or grad_clip."
         )
 
     def finish(self, restore_best: bool) -> str:
@@ -211,12 +263,6 @@ class Fit:
             return f"{summary}; none beat the starting weights (valid {best.loss:.3g}), which stay."
         return f"{summary}; kept epoch {kept}: {describe(history[kept - 1])}."
 
-    def save(self) -> None:
-        if self.checkpoint is not None:
-            if rank() == 0:
-                write_checkpoint(self.checkpoint, self.plan, self.snapshot())
-            first_rank_values([0.0])  # the other ranks wait for the file
-
     def snapshot(self) -> dict[str, Any]:
         learner = self.learner
         return {
@@ -224,15 +270,37 @@ class Fit:
             "optimizers": [optimizer.state_dict() for optimizer in learner.optimizers],
             "best": vars(self.best),
             "learner": (learner.seed, learner.state, learner.history),
-            "counts": (self.done, self.skipped_in_a_row, self.fault),
+            "counts": (self.done, self.tally.in_a_row, self.tally.fault),
+            "loss_scale": learner.loss_scale,
+            "data": self.data,
         }
 
-    def resume(self, snapshot: dict[str, Any]) -> None:
+    def restore(self, snapshot: dict[str, Any]) -> None:
         learner = self.learner
         self.model.load_state_dict(snapshot["model"])
         for optimizer, state in zip(learner.optimizers, snapshot["optimizers"], strict=True):
             optimizer.load_state_dict(state)
-        self.best = _Best(**snapshot["best"])
         learner.seed, state, learner.history[:] = snapshot["learner"]
         learner.state = to_device(state, learner.device, None)
-        self.done, self.skipped_in_a_row, self.fault = snapshot["counts"]
+        learner.loss_scale, self.data = snapshot.get("loss_scale", 1.0), snapshot.get("data")
+        self.done, *skips = snapshot["counts"]
+        self.best, self.tally = _Best(**snapshot["best"]), _Tally(*skips)
+        learner.progress = max(0, min(self.steps, self.done * self.n_batches) - 1) / self.steps
+
+    def resume(self, snapshot: dict[str, Any] | None) -> None:
+        learner = self.learner
+        seen = torch.tensor(float(snapshot is not None), device=learner.device)
+        average([seen])
+        if 0 < seen < 1:
+            raise RuntimeError(f"cannot resume from {self.checkpoint}: not every rank sees it")
+        if snapshot is None:
+            if not isinstance(learner.dls.train, FreshBatches):
+                self.data = _sketch_epoch(learner, len(learner.history) + 1)
+            return
+        untouched = deepcopy(self.snapshot())
+        self.restore(snapshot)
+        first_epoch = len(learner.history) - self.done + 1
+        difference = "" if rank() else _other_data(learner, first_epoch, self.data)
+        if first_rank_values([bool(difference)])[0]:
+            self.restore(untouched)
+            raise refusal(self.checkpoint, difference or "its data")

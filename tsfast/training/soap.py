@@ -12,9 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# %% ../../nbs/training/soap.ipynb #soap
+from ..models import in_float64
+
+# %% ../../nbs/training/soap.ipynb #layers
 def _layers(params: list[Tensor]) -> Iterator[list[Tensor]]:
-    "Each weight together with its bias, which is treated as one more column."
+    "Each weight together with its bias."
     while params:
         joined = len(params) > 1 and params[0].ndim > 1 and params[1].shape == params[0].shape[:1]
         yield params[: 1 + joined]
@@ -22,11 +24,11 @@ def _layers(params: list[Tensor]) -> Iterator[list[Tensor]]:
 
 
 def _eigenbasis(matrix: Tensor) -> Tensor:
-    matrix = matrix.double()
+    matrix = in_float64(matrix)
     ridge = torch.eye(len(matrix), device=matrix.device) * (1e-12 * matrix.trace())
     return torch.linalg.eigh(matrix + ridge).eigenvectors
 
-
+# %% ../../nbs/training/soap.ipynb #soap
 class Soap(torch.optim.Optimizer):
     "The SOAP optimiser; pass it to a `Learner` as `opt_func`."
 

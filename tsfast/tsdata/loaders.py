@@ -138,6 +138,18 @@ def _channel_stats(arrays: Sequence[np.ndarray], names: Sequence[str]) -> Channe
         stats[:, i] = values.mean(), values.std() if high > low else 1.0, low, high
     return ChannelStats(*stats)
 
+
+def _needs_float64(train: Sequence[Record]) -> bool:
+    "Whether a channel moves by less than 10⁻⁴ of its size. Refuses one that was never measured."
+    needed = False
+    for i, name in enumerate([*(train[0].u_names or ()), *(train[0].y_names or ())]):
+        n = train[0].u.shape[1]
+        values = np.concatenate([r.u[:, i] if i < n else r.y[:, i - n] for r in train])
+        if np.isnan(values).all():
+            raise ValueError(f"the training split has no measurement of {name!r}")
+        needed |= 1e-12 < np.nanstd(values) / (abs(np.nanmean(values)) + 1e-300) < 1e-4
+    return needed
+
 # %% ../../nbs/tsdata/loaders.ipynb #splits
 _SPLITS = ("train", "valid", "test")
 
@@ -204,6 +216,11 @@ class DataLoaders:
     u_stats: ChannelStats
     y_stats: ChannelStats
 
+    def training_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        "All of the training split's `u` and `y`, each `[row, channel]` in float64."
+        records = self.train.windows.records
+        return np.concatenate([r.u for r in records]), np.concatenate([r.y for r in records])
+
 
 def create_dls(
     u: Channels | None,  # input channels; a dict is {our name: the file's name}
@@ -217,7 +234,7 @@ def create_dls(
     n_batches_valid: int | None = None,  # None for every window
     *,
     seed: int | None = None,
-    dtype: torch.dtype = torch.float32,
+    dtype: torch.dtype | None = None,  # float32, unless that would blur a channel
     **reading: Any,  # for `read_record`: time, dt, resample and so on
 ) -> DataLoaders:
     "Training, validation and test loaders of windows cut from files or records."
@@ -246,7 +263,8 @@ def create_dls(
     if untimed and (len(untimed) < len(records) or reading.get("resample")):
         raise untimed[0]
     u_names, y_names = tuple(channel_sources(u)), tuple(channel_sources(y))
-    test = Windows(splits.get("test", []), None)
+    test, precise = Windows(splits.get("test", []), None), _needs_float64(train)
+    dtype = dtype or (torch.float64 if precise else torch.float32)
     return DataLoaders(
         ShuffledLoader(Windows(train, win_sz, stp_sz), bs, n_batches_train, dtype, seed),
         WindowLoader(Windows(splits["valid"], win_sz, valid_stp_sz), bs, n_batches_valid, dtype),
