@@ -11,3 +11,10 @@ from .storage import Saved
 # %% ../nbs/upgrade_learned.ipynb #learned
 def upgrade_learned(saved: Saved) -> None:
     "Called on every part of a version 1 file, inner ones first; changes those that it knows."
+    config, tensors = saved.config, saved.tensors
+    if "std_factor" in tensors:  # a network predicted whole coordinates, and errors over the RMS
+        config["hidden_size"] = config.pop("hidden")
+        config["origin"] = [0.0] * len(tensors["scaler.mean"])
+        tensors["std_factor"] = tensors["std_factor"] * tensors["scale"] / tensors["spread"]
+    if "feat_mean" in tensors and "network" in saved.parts:  # an observer
+        config["report"], tensors["memory"] = {"figures": config["report"]}, tensors["memory"][0]

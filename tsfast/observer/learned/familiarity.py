@@ -52,7 +52,8 @@ class Familiarity(nn.Module):
         self.register_buffer("whiten", torch.zeros(n_summary, n_summary))
 
     def novelty(self, summary: Tensor) -> Tensor:
-        return ((summary - self.centre) @ self.whiten).square().sum(-1, keepdim=True)
+        whitened = (summary - self.centre.to(summary)) @ self.whiten.to(summary)
+        return whitened.square().sum(-1, keepdim=True)
 
     @torch.no_grad()
     def fit(
@@ -74,4 +75,4 @@ class Familiarity(nn.Module):
         variances, axes = torch.linalg.eigh(rows.T.cov())
         self.centre.copy_(rows.mean(0))
         self.whiten.copy_(axes / (variances + 1e-3 * variances.mean() + 1e-12).sqrt())
-        self.whiten /= (_limit(self.novelty(summary)) + 1e-12).sqrt()
+        self.whiten /= (_limit(self.novelty(summary)).item() + 1e-12) ** 0.5

@@ -9,14 +9,15 @@ __all__ = ['choose_stride', 'fit_observer']
 import math
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 
-from ...arrays import count, positive
+from ...arrays import count, known_names, positive
+from ...models import Scaler
 from .network import ObserverNetwork
 from .observer import LearnedObserver
+from .simulation import Simulator
 from tsfast.observer.learned.supervised import (
     Batch,
     Faults,
@@ -25,11 +26,12 @@ from tsfast.observer.learned.supervised import (
     calibrate,
     set_scales,
 )
-from ..screening import Screen, plausible
+from ..screening import screen_for
+from ...report import Report
 from ...systems import System
-from ...systems.scenarios import Scenarios, box_scenarios, run_length, simulate_scenarios
+from ...systems.system import Scenarios
 from ...training import FreshBatches, Loaders, flat_cos
-from ...training.distributed import shared_seed
+from ...training.distributed import own_device, shared_seed
 
 # %% ../../../nbs/observer/learned/fit.ipynb #stride
 def choose_stride(readings: np.ndarray) -> int:
@@ -37,105 +39,129 @@ def choose_stride(readings: np.ndarray) -> int:
     change = np.sqrt(np.nanmean(np.diff(readings, axis=1) ** 2, (0, 1))).max()
     return int(np.clip(0.25 / max(change, 1e-9), 1, max(1, readings.shape[1] // 32)))
 
-# %% ../../../nbs/observer/learned/fit.ipynb #helpers
-def _noise(given: Mapping[str, float], names: Sequence[str], what: str) -> dict[str, float]:
-    if not isinstance(given, Mapping) or not set(given) <= set(names):
-        raise ValueError(f"{what} must be a dict with keys from {list(names)}, got {given!r}")
-    if not all(0 <= value < math.inf for value in given.values()):
-        raise ValueError(f"{what} must be finite and not negative, got {given}")
-    return dict(given)
+# %% ../../../nbs/observer/learned/fit.ipynb #sizes
+def _part_sizes(n_scenarios: int | None, values_per_run: int) -> tuple[int, list[int]]:
+    "The number of runs in each held-out set, and in each part of the training set."
+    if n_scenarios is None:
+        n_scenarios = int(np.clip(60e6 // values_per_run, 64, 2048))
+    most = max(8, 8_000_000 // values_per_run)
+    held_out = min(count("n_scenarios", n_scenarios, 16) // 8, 256, most)
+    n = n_scenarios - 2 * held_out
+    return held_out, [len(part) for part in np.array_split(range(n), 4 * math.ceil(n / 4 / most))]
+
+# %% ../../../nbs/observer/learned/fit.ipynb #train
+_WINDOW = 192  # blocks
 
 
-def _measure(observer: LearnedObserver, test: Batch, mean_state: np.ndarray) -> dict[str, Any]:
-    "Errors and coverage by state, after the first tenth of a typical run."
-    raw = test.features.numpy() * observer.feat_std + observer.feat_mean
-    states, stds = observer.replay(*np.split(raw, [len(observer.sensor_names)], -1))
-    truth = test.states.numpy().copy()
+def _loaders(
+    train: Sequence[Sequences],
+    valid: Sequence[Sequences],
+    faults: Faults,
+    window: int,
+    jumps: float,
+    steps: int,
+    seed: int,
+) -> Loaders:
+    def draw(generator: torch.Generator) -> Batch:
+        part = train[int(torch.randint(len(train), (), generator=generator))]
+        index = torch.randperm(max(32, len(part)), generator=generator)[:32] % len(part)
+        return part.batch(index, generator, faults, n_rows=64, window=window, jumps=jumps)
+
+    generator = torch.Generator().manual_seed(seed)
+    fixed = [part.batch(torch.arange(len(part)), generator, faults, n_rows=64) for part in valid]
+    return Loaders(FreshBatches(draw, math.ceil(steps / 10), seed), fixed)
+
+
+def _calibrate(
+    network: ObserverNetwork, seen: Sequences, valid: Sequence[Sequences], faults: Faults, seed: int
+) -> None:
+    generator = torch.Generator().manual_seed(seed)
+    few = (v.batch(i, generator, faults) for v in valid for i in torch.arange(len(v)).split(32))
+    calibrate(network, *few, seen=seen.batch(torch.arange(len(seen))[:64], generator, faults))
+
+# %% ../../../nbs/observer/learned/fit.ipynb #report
+def _measure(
+    observer: LearnedObserver, raw: np.ndarray, truth: np.ndarray, rng: np.random.Generator
+) -> Report:
+    screen, (y, u) = observer.screen, np.split(raw, [len(observer.sensor_names)], -1)
+    y, u = rng.normal(y, screen.sensor_noise(y)), rng.normal(u, screen.input_noise(u))
+    states, stds = observer.replay(y, u)
     scored = ~np.isnan(truth[..., 0])
     scored[:, : int(np.median(scored.sum(1))) // 10] = False
     error = (states - truth)[scored]
-    figures = {
+    columns = {
         "rmse": np.sqrt(np.mean(error**2, 0)),
-        "do_nothing_rmse": np.sqrt(np.mean((truth[scored] - mean_state) ** 2, 0)),
+        "do_nothing_rmse": truth[scored].std(0),
         "coverage": np.mean(abs(error) <= 2 * stds[scored], 0),
     }
-    names = observer.state_names
-    return {key: dict(zip(names, value.tolist(), strict=True)) for key, value in figures.items()}
+    return Report(
+        f"Observer of {observer.system.name}, on {len(raw)} fresh scenarios",
+        {k: dict(zip(observer.state_names, v.tolist(), strict=True)) for k, v in columns.items()},
+        headings={"rmse": "RMSE", "do_nothing_rmse": "of the mean", "coverage": "within 2σ"},
+    )
 
-# %% ../../../nbs/observer/learned/fit.ipynb #fit
+# %% ../../../nbs/observer/learned/fit.ipynb #function
 def fit_observer(
     system: System,
     dt: float,  # the sample time
     noise_std: Mapping[str, float],  # the outputs that are measured, in order, and their noise
     *,
-    vary: Mapping[str, tuple[float, float]] | None = None,  # ranges of uncertain parameters
-    scenarios: Scenarios | None = None,  # (n, rng) -> (x0, u, params); default: working ranges
-    input_noise_std: Mapping[str, float] | None = None,  # for inputs that are measured too
     hold: str = "zoh",
-    n_scenarios: int = 2048,
-    n_samples: int | None = None,  # per default scenario; None: from the time constants
-    steps: int = 1500,  # of the optimiser
-    hidden: int = 48,
-    stride: int | None = None,  # samples per step of the GRU; None: from the sensors' pace
+    vary: Mapping[str, tuple[float, float]] | None = None,  # ranges of uncertain parameters
     seed: int | None = None,
-    device: torch.device | str = "cpu",
+    scenarios: Scenarios | None = None,  # (n, rng) -> (x0, u, params); default: the system's
+    input_std: Mapping[str, float] | None = None,  # noise of inputs that are measured too
+    relative_noise: Mapping[str, float] | None = None,  # further noise, as a share of a value
+    focus: Sequence[str] = (),  # states whose errors count extra
+    jumps: float = 0.25,  # the share of training runs with a jump that nothing explains
+    n_scenarios: int | None = None,  # None: up to 2048, as memory allows
+    n_samples: int | None = None,  # per scenario; None: its own, or from the time constants
+    hidden_size: int = 48,
+    stride: int | None = None,  # samples per step of the GRU; None: from the sensors' pace
     dtype: torch.dtype = torch.float32,
-    show_bar: bool = True,
+    steps: int = 1500,  # of the optimiser
+    device: torch.device | str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,  # as in `Learner.fit`; needs a `seed`
+    show_bar: bool = True,
 ) -> LearnedObserver:
     "Train a streaming observer for `system`. Its `report` is measured on fresh scenarios."
-    sensors = _noise(noise_std, system.output_names, "noise_std")
-    input_noise = _noise(input_noise_std or {}, system.input_names, "input_noise_std")
-    limits = plausible(system.inputs, keep_zero=True)
-    limits |= plausible({name: system.inputs[name] for name in input_noise})
-    screen = Screen(sensors, system.input_names, input_limits=limits)
-    steps, n_scenarios = count("steps", steps), count("n_scenarios", n_scenarios, 16)
-    n_samples = None if n_samples is None else count("n_samples", n_samples, 16)
-    dt = positive("dt", dt)
-    if scenarios and n_samples:
-        raise ValueError("n_samples is for the default scenarios; yours set their own length")
+    screen = screen_for(system, noise_std, input_std=input_std, relative_noise=relative_noise)
+    dt, steps, size = positive("dt", dt), count("steps", steps), count("hidden_size", hidden_size)
+    known_names("focus", focus := [focus] if isinstance(focus, str) else focus, system.state_names)
+    if not 0 <= jumps <= 1:
+        raise ValueError(f"jumps must be a share from 0 to 1, got {jumps}")
     if checkpoint is not None and seed is None:
         raise ValueError("checkpoint needs a seed, so that a resumed fit draws the same scenarios")
-    seed = shared_seed(seed, device)
-    rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+    device, seed = own_device(device), shared_seed(seed, device)
+    rng, n = np.random.default_rng(seed), len(screen.sensor_names)
+    simulate = Simulator(system, dt, screen.sensor_names, rng, scenarios, vary, hold)
+    length = simulate.usual_length() if n_samples is None else count("n_samples", n_samples, 16)
+    held_out, sizes = _part_sizes(n_scenarios, length * len(system.states))
 
-    draw = scenarios or box_scenarios(system, n_samples or run_length(system, dt, rng))
-    x, u, y = simulate_scenarios(
-        system, draw, n_scenarios, dt, rng, vary=vary, hold=hold, confine=scenarios is None
-    )
-    raw = np.concatenate([y[..., [system.output_names.index(s) for s in sensors]], u], -1)
-    noise = np.array([*sensors.values(), *(input_noise.get(n, 0) for n in system.input_names)])
-    mean, std = np.nanmean(raw, (0, 1)), np.hypot(np.nanstd(raw, (0, 1)), noise)
-    std = np.where(std > 1e-9 * abs(mean), std, np.maximum(abs(mean), 1.0))
-    features, n = (raw - mean) / std, len(sensors)
-    stride = choose_stride(features[..., :n]) if stride is None else stride
+    raw, x = simulate(sizes[0], length)
+    scaler = Scaler.from_data(raw, torch.float64, np.r_[screen.noise_std, screen.input_std])
+    stride = choose_stride(scaler(raw)[..., :n]) if stride is None else stride
     network = ObserverNetwork(
-        system, x[0, 0], len(mean), hidden, stride=stride, width=2 * hidden, dtype=dtype, seed=seed
-    ).to(device)
-
-    data, faults = (
-        Sequences(network, features, x),
-        Faults(n, torch.tensor(noise / std, dtype=dtype)),
+        system, x[0, 0], raw.shape[-1], size, stride=stride, width=2 * size, dtype=dtype, seed=seed
     )
-    share = min(n_scenarios // 8, 256)
-    order = torch.randperm(n_scenarios, generator=generator)
-    test, valid, train = order.split([share, share, n_scenarios - 2 * share])
-    window = 192 * stride
 
-    def draw_batch(generator: torch.Generator) -> Batch:
-        index = train[torch.randint(len(train), (32,), generator=generator)]
-        return data.batch(index, generator, faults, n_rows=64, window=window, jumps=0.25)
+    def part(n_runs: int, longer: bool) -> Sequences:
+        raw, x = simulate(n_runs, 2 * length if longer and length < _WINDOW * stride else length)
+        return Sequences(network, scaler(raw), x)
 
-    set_scales(network, data.batch(train[:512], generator, faults, n_rows=256))
-    n_epoch = min(steps, 10)
-    batches = FreshBatches(draw_batch, math.ceil(steps / n_epoch), seed)
-    dls = Loaders(batches, [data.batch(valid, generator, faults, n_rows=64)])
-    learner = ObserverLearner(network, dls, n, show_bar=show_bar, seed=seed)
-    learner.fit(n_epoch, 1e-2, schedule=flat_cos(0.3, warmup=0.03), checkpoint=checkpoint)
-    seen = data.batch(train[:128], generator, faults)
-    calibrate(network, data.batch(valid, generator, faults), seen=seen)
+    first, faults = Sequences(network, scaler(raw), x), Faults.of(screen, scaler)
+    train = [first, *(part(k, longer=i % 4 == 0) for i, k in enumerate(sizes[1:]))]
+    valid = [part(held_out - held_out // 4, False), part(max(1, held_out // 4), True)]
+    generator = torch.Generator().manual_seed(seed)
+    set_scales(network, first.batch(torch.arange(len(first)), generator, faults, n_rows=256))
+    dls = _loaders(train, valid, faults, _WINDOW * stride, jumps, steps, seed)
+    learner = ObserverLearner(
+        network, dls, n, 0.02, focus, device=device, show_bar=show_bar, seed=seed
+    )
+    schedule = flat_cos(0.3, warmup=0.03)
+    learner.fit(steps=steps, lr=min(1e-2, 0.5 / size), schedule=schedule, checkpoint=checkpoint)
+    _calibrate(network, first, valid, faults, seed)
 
-    observer = LearnedObserver(network, mean, std, screen, dt)
-    complete = data.batch(test, generator, Faults(n, faults.absolute, gaps=False))
-    observer.report = _measure(observer, complete, np.nanmean(x, (0, 1)))
+    observer = LearnedObserver(network, scaler, screen, dt)
+    observer.report = _measure(observer, *simulate(held_out, length), rng)
     return observer

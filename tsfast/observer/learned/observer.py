@@ -10,28 +10,27 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
-from .network import ObserverNetwork
-from .step import ObserverStep, QuickStep, Stepped
+from ...arrays import as_array, as_channels
+from ...models import Scaler
+from .network import Memory, ObserverNetwork
+from .step import ObserverStep
 from ..screening import Flags, Screen
-from ..streaming import Estimator
+from ..streaming import Advanced, Estimator
+from ...report import Report
 from ...storage import Saved
 
 # %% ../../../nbs/observer/learned/observer.ipynb #observer
 class LearnedObserver(Estimator):
     "Streams readings through a trained `ObserverNetwork`."
 
-    memory: torch.Tensor  # [1, memory_size], all that is kept between samples
-
     def __init__(
         self,
         network: ObserverNetwork,
-        feat_mean: ArrayLike,  # [n_features], the sensors and then the inputs
-        feat_std: ArrayLike,
+        scaler: Scaler,  # of the sensors and then the inputs, as in training
         screen: Screen,
         dt: float,
-        report: dict[str, Any] | None = None,  # what its training measured
+        report: Report | None = None,  # what its training measured
     ) -> None:
         super().__init__(network.system.state_names, screen, dt)
         self.feature_names = (*self.sensor_names, *self.input_names)
@@ -40,75 +39,76 @@ class LearnedObserver(Estimator):
                 f"the network reads {network.n_features} features, but the sensors and inputs "
                 f"are {list(self.feature_names)}"
             )
-        self.network, self.system, self.report = network, network.system, report or {}
-        self.step_module = ObserverStep(network, feat_mean, feat_std, len(self.sensor_names))
-        self.feat_mean, self.feat_std = (
-            v.cpu().numpy() for v in (self.step_module.mean, self.step_module.spread)
-        )
-        self._quick: QuickStep | None = None
-        self._restart()
+        self.network, self.system, self.scaler = network, network.system, scaler
+        self.feat_mean, self.feat_std = as_array("mean", scaler.mean), as_array("std", scaler.std)
+        self.step_module = ObserverStep(network, scaler, len(self.sensor_names))
+        self.report = report or Report()
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        "Where each sensor and input can lie without being out of the trained range."
+        known = self.network.familiarity
+        low, high = self.scaler.inverse(as_array("ends", torch.stack([known.low, known.high])))
+        return {
+            k: (float(a), float(b)) for k, a, b in zip(self.feature_names, low, high, strict=True)
+        }
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        "Move to another device or dtype, as a torch module does."
+        "Move the network to another device or dtype, for training. Streaming is quickest on a CPU."
         self.network.to(*args, **kwargs)
-        self.step_module.to(self.network.gain.device)
-        self.memory = self.memory.to(self.network.gain)
         return self
 
-    def _restart(self) -> None:
-        self.memory = self.step_module.initial_memory()
+    def initial(self) -> np.ndarray:
+        return self.step_module.initial_memory()[0].cpu().numpy()
 
-    def _advance(self, y: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Flags]:
-        stepped, flags = self._step(y, u)
-        return stepped.state.cpu().numpy()[0], stepped.std.cpu().numpy()[0], flags
-
-    def _step(self, y: np.ndarray, u: np.ndarray) -> tuple[Stepped, Flags]:
-        with torch.inference_mode():
-            if self.memory.is_cpu:
-                if not (self._quick and self._quick.is_current):
-                    self._quick = QuickStep(self.step_module)
-                stepped = self._quick(y, u, self.memory)
-            else:
-                y_k, u_k = (torch.tensor(v[None], device=self.memory.device) for v in (y, u))
-                stepped = self.step_module.advance(y_k, u_k, self.memory)
-        self.memory = stepped.memory
+    def advance(self, memory: np.ndarray, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
+        if dt != self.dt:
+            raise ValueError(f"this observer was trained for dt={self.dt:g}, got {dt:g}")
+        state, std, memory, given, doubt = self.step_module.advance(y, u, memory)
         flags: Flags = {}
-        given, doubt = stepped.features.cpu().numpy()[0], stepped.doubt.cpu().numpy()[0]
         if (unused := np.isnan(given[: len(y)]) & ~np.isnan(y)).any():
             flags["absurd"] = tuple(self.sensor_names[i] for i in np.flatnonzero(unused))
         if doubt.max() > 1:
             in_doubt = np.flatnonzero(doubt[:-1] > 1)
             flags["out_of_distribution"] = tuple(self.feature_names[i] for i in in_doubt)
-        return stepped, flags
+        return memory, state, std, flags
 
-    @torch.no_grad()
-    def replay(self, y: ArrayLike, u: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    def network_memory(self, memory: np.ndarray) -> Memory:
+        "The network's part of memories [batch, size], from which its `sweep` can carry on."
+        parts = torch.tensor(memory).to(self.network.gain).split(self.step_module.parts, -1)
+        return Memory(*parts[: len(Memory._fields)])
+
+    def replay(self, y: Any, u: Any = None) -> tuple[np.ndarray, np.ndarray]:
         "States and stds for many logs [n, time, channel] at once: each afresh, and unscreened."
-        ys, us = (torch.tensor(np.asarray(v, float), device=self.memory.device) for v in (y, u))
-        memory, rows = self.step_module.initial_memory(len(ys)), []
-        for y_k, u_k in zip(ys.unbind(1), us.unbind(1), strict=True):
-            *row, memory = self.step_module(y_k, u_k, memory)
-            rows.append(torch.stack(row))
-        states, stds = torch.stack(rows, 2).cpu().numpy()
+        y = as_channels("y", y, self.sensor_names, "batch time", missing=True)
+        u = y[..., :0] if u is None and not self.input_names else u
+        u = as_channels("u", u, self.input_names, "batch time")
+        if u.shape[:2] != y.shape[:2]:
+            raise ValueError(f"u must have the {y.shape[:2]} logs and rows of y, got {u.shape[:2]}")
+        states, stds = np.empty((2, *y.shape[:2], len(self.state_names)))
+        memory = np.tile(self.initial(), (len(y), 1))
+        for k in range(y.shape[1]):
+            states[:, k], stds[:, k], memory = self.step_module(y[:, k], u[:, k], memory)
         return states, stds
 
     def to_saved(self) -> Saved:
-        step = self.step_module
-        tensors = {"feat_mean": step.mean, "feat_std": step.spread, "memory": self.memory}
-        parts = {"network": self.network.to_saved(), "stream": self._saved_stream()}
-        return Saved({"report": self.report}, tensors, parts)
+        saved = super().to_saved()
+        saved.config["report"], saved.parts["network"] = (
+            self.report.to_json(),
+            self.network.to_saved(),
+        )
+        saved.tensors |= {"feat_mean": self.scaler.mean, "feat_std": self.scaler.std}
+        return saved
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         stream, tensors = saved.parts["stream"], saved.tensors
         observer = cls(
             ObserverNetwork.from_saved(saved.parts["network"]),
-            tensors["feat_mean"],
-            tensors["feat_std"],
+            Scaler(tensors["feat_mean"], tensors["feat_std"], torch.float64),
             Screen.from_saved(stream.parts["screen"]),
             stream.config["dt"],
-            saved.config["report"],
+            Report(**saved.config["report"]),
         )
-        observer._resume_stream(stream)
-        observer.memory = tensors["memory"]
+        observer.resume(saved)
         return observer
