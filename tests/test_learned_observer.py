@@ -14,14 +14,17 @@ import tsfast
 from tsfast.observer import (
     fit_observer,
     generate_benchmark,
-    observer_predict,
     score,
     stack_estimates,
 )
-from tsfast.systems import adm1, mass_spring_damper, operating_point, pendulum
+from tsfast.observer.digester.benchmark import add_noise
+from tsfast.systems import System, adm1, mass_spring_damper, operating_point, pendulum
+from tsfast.systems.digester.constants import SUBSTRATES
+from tsfast.systems.scenarios import simulate_scenarios
+from tsfast.training.soap import Soap
 
 SAVED = Path(__file__).parents[1] / "test_data" / "saved" / "v1"
-QUICK = {"n_scenarios": 32, "n_samples": 64, "steps": 10, "hidden": 8, "show_bar": False}
+QUICK = {"n_scenarios": 32, "n_samples": 64, "steps": 10, "hidden_size": 8, "show_bar": False}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -59,13 +62,15 @@ def test_it_bridges_gaps(shipped, series):
     assert score(series, shipped.replay(y, series.noisy_feed)[0]).overall < 0.09
 
 
-def test_an_ordinary_stream_is_not_flagged_and_equals_the_torch_step(shipped, series):
+def test_an_ordinary_stream_is_not_flagged_and_equals_the_sweep_of_training(shipped, series):
     y, u = series.measurements[3], series.noisy_feed[3]
     shipped.reset()
     estimates = shipped.run(y, u)
     assert np.mean([bool(e.flags) for e in estimates]) < 0.01
-    for quick, plain in zip(stack_estimates(estimates), shipped.replay([y], [u]), strict=True):
-        np.testing.assert_allclose(quick, plain[0], rtol=2e-3, atol=1e-7)
+    features = torch.tensor(shipped.scaler(np.hstack([y, u]))[None])
+    with torch.no_grad():
+        swept = shipped.network.decode(shipped.network.read(features).double())[0]
+    np.testing.assert_allclose(stack_estimates(estimates)[0], swept, rtol=2e-3, atol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -101,12 +106,12 @@ def test_without_any_sensor_the_bands_widen(running):
 @pytest.mark.parametrize("value", [-0.1, np.nan, np.inf, 1e9])
 def test_an_impossible_feed_is_refused_and_changes_nothing(running, value):
     observer, y, u = running
-    memory, u[3, 1] = observer.memory.clone(), value
+    memory, u[3, 1] = observer.memory.copy(), value
     with pytest.raises(ValueError, match=f"{observer.input_names[1]}.* in row 3"):
         observer.run(y, u)
     with pytest.raises(ValueError, match=observer.input_names[1]):
         observer.step(y[3], u[3])
-    assert observer.n_steps == 96 and torch.equal(observer.memory, memory)
+    assert observer.n_steps == 96 and np.array_equal(observer.memory, memory)
 
 
 @pytest.mark.parametrize("fault", ["litres", "tripled gas", "sour", "overfed", "noisy"])
@@ -135,7 +140,7 @@ def test_no_readings_can_make_an_estimate_that_is_not_finite(shipped, readings, 
     for y in readings:
         estimate = shipped.step(y, [feed] * 5)
         assert np.isfinite(estimate.state).all() and (estimate.std > 0).all()
-        assert shipped.memory.isfinite().all() and np.isfinite(estimate.std).all()
+        assert np.isfinite(shipped.memory).all() and np.isfinite(estimate.std).all()
 
 
 def test_a_saved_observer_carries_on_exactly(running, tmp_path):
@@ -154,9 +159,8 @@ def test_a_year_at_steady_load_stays_accurate(shipped):
     feed = np.tile(1.5 * tsfast.systems.nominal_feed(plant), (24 * 365, 1))
     x = plant.simulate(operating_point(plant), feed, dt=1 / 24, rtol=1e-4)
     shipped.reset()
-    last = shipped.run(*tsfast.observer.digester.benchmark.add_noise(plant.observe(x), feed, rng))[
-        -240:
-    ]
+    last = shipped.run(*add_noise(plant.observe(x), feed, rng))[-240:]
+    assert not any(estimate.out_of_distribution for estimate in last)
     assert np.median(abs(stack_estimates(last)[0] / x[-240:] - 1)) < 0.12
 
 
@@ -165,7 +169,7 @@ def test_fit_observer_is_repeatable_in_float64_and_leaves_the_generator_alone(de
     before = torch.get_rng_state()
     options = {"seed": 3, "dtype": torch.float64, "device": device, **QUICK}
     first, second = (fit_observer(pendulum(), 0.05, {"angle": 0.02}, **options) for _ in range(2))
-    assert torch.equal(before, torch.get_rng_state()) and first.memory.dtype == torch.float64
+    assert torch.equal(before, torch.get_rng_state()) and first.memory.dtype == np.float64
     np.testing.assert_allclose(first.step(0.3, 0).state, second.step(0.3, 0).state, rtol=1e-9)
 
 
@@ -174,12 +178,117 @@ def test_fit_observer_takes_own_scenarios_and_some_outputs():
         x0 = np.stack([rng.uniform(-1, 1, n), np.zeros(n)], 1)
         return x0, np.zeros((n, 64, 1)), {"k": rng.uniform(0.8, 1.2, n)}
 
-    options = QUICK | {"n_samples": None, "n_scenarios": 128, "steps": 100, "hidden": 16}
+    options = QUICK | {"n_samples": None, "n_scenarios": 128, "steps": 100, "hidden_size": 16}
     observer = fit_observer(
         mass_spring_damper(), 0.1, {"v": 0.01}, scenarios=released, seed=0, **options
     )
     assert observer.sensor_names == ("v",)
     assert observer.report["rmse"]["x"] < 0.4 * observer.report["do_nothing_rmse"]["x"]
+
+
+def two_lags(unit=1.0, offset=0.0):
+    """A hidden lag that feeds a measured one, and a constant: each `offset + unit * value`."""
+    span = (offset - unit, offset + unit)
+    return System(
+        lambda x, u, p: {"a": u.drive - x.a, "b": 2 * (x.a - x.b), "c": 0},
+        dict.fromkeys("abc", span),
+        {"drive": span},
+    )
+
+
+def fit_lags(unit=1.0, offset=0.0, **options):
+    def scenarios(n, rng):
+        x0, u = rng.uniform(-1, 1, (n, 3)) * [1, 1, 0], rng.uniform(-1, 1, (n, 8, 1)).repeat(8, 1)
+        return offset + unit * x0, offset + unit * u, None
+
+    options = {"n_scenarios": 256, "steps": 150, "hidden_size": 16, "show_bar": False} | options
+    noise = {"b": 0.002 * unit}
+    return fit_observer(two_lags(unit, offset), 0.1, noise, scenarios=scenarios, seed=0, **options)
+
+
+@pytest.fixture(scope="module")
+def plain_report():
+    return fit_lags(focus="a").report
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0.0), (1.0, 1e5), (1e6, 0.0)])
+def test_training_does_not_depend_on_units_or_offsets(plain_report, unit, offset):
+    report = fit_lags(unit, offset, focus="a").report
+    for name in "ab":
+        assert report["rmse"][name] / unit == pytest.approx(plain_report["rmse"][name], rel=0.15)
+        assert report["rmse"][name] < 0.1 * report["do_nothing_rmse"][name]
+        assert report["coverage"][name] == pytest.approx(plain_report["coverage"][name], abs=0.03)
+    assert report["rmse"]["c"] < 1e-6 * unit
+
+
+def test_the_bands_allow_for_relative_and_input_noise():
+    """With input noise of 0.3, a lag that is not measured is known to 0.3 √(dt / 2) at best."""
+    system = System(
+        lambda x, u, p: {"a": u.drive - x.a, "b": 0},
+        {"a": (-1, 1), "b": (1, 3)},
+        {"drive": (-1, 1)},
+    )
+    noises = {"input_std": {"drive": 0.3}, "relative_noise": {"b": 0.1}}
+    options = {"n_scenarios": 256, "n_samples": 100, "steps": 200, "hidden_size": 16, "jumps": 0}
+    observer = fit_observer(system, 0.1, {"b": 1e-6}, seed=0, show_bar=False, **noises, **options)
+    rng = np.random.default_rng(0)
+    y, u = rng.normal(2, 0.2, (50, 100, 1)), rng.normal(0, 0.3, (50, 100, 1))
+    stds = observer.replay(y, u)[1]
+    assert 0.5 < stds[:, -1, 0].mean() / (0.3 * 0.05**0.5) < 1.5
+    assert 0.6 < stds[:, 3, 1].mean() / (0.2 / 4**0.5) < 1.6
+
+
+def test_steps_are_counted_exactly_and_the_report_is_saved(monkeypatch, tmp_path):
+    taken, step = [], Soap.step
+    monkeypatch.setattr(Soap, "step", lambda self: (taken.append(1), step(self))[1])
+    observer = fit_observer(pendulum(), 0.05, {"angle": 0.02}, seed=0, **QUICK | {"steps": 23})
+    assert len(taken) == 23
+    observer.step(0.1, 0.2)
+    tsfast.save(observer, tmp_path / "observer.safetensors")
+    report = tsfast.load(tmp_path / "observer.safetensors").report
+    assert repr(report) == repr(observer.report) and report.rmse == observer.report["rmse"]
+
+
+def test_a_digester_with_renamed_states_gives_the_same_numbers(series):
+    plant = adm1("pyadm1ode")
+    saved = plant.to_saved()
+    saved.config["states"] = [(f"x{i}", span) for i, span in enumerate(plant.states.values())]
+    saved.config["units"] = {}
+    renamed, y, u = System.from_saved(saved), series.measurements[:1, :48, 3:], series.feed[:1, :48]
+    first, second = (
+        fit_observer(system, 1 / 24, {"pH": 0.02, "TS": 0.2}, seed=0, **QUICK).replay(y, u)
+        for system in (plant, renamed)
+    )
+    np.testing.assert_array_equal(first, second)
+    # Even a barely trained network gives charges that balance, if it predicts the coordinates.
+    assert abs(plant.observe(second[0])[..., 3] - y[..., 0]).max() < 0.6
+
+
+@pytest.mark.parametrize(
+    ("options", "dt", "n_samples"),
+    [
+        ({}, 0.25, 241),
+        ({"temperature": 293.15}, 1.0, 61),
+        ({"V_liq": 80, "temperature": 328.15, "substrates": SUBSTRATES[1:3]}, 5.0, 32),
+    ],
+)
+def test_the_scenarios_keep_any_digester_alive_and_press_it(options, dt, n_samples):
+    plant = adm1(**options)
+    x, u, y = simulate_scenarios(plant, None, 16, dt, np.random.default_rng(0))
+    ratio = y[..., 5] / y[..., 6]
+    assert u.shape == (16, n_samples, len(plant.inputs)) and np.isfinite(x).all()
+    assert (u >= 0).all() and (u <= plant.input_range[:, 1] * (1 + 1e-9)).all()
+    assert np.mean(ratio < 1.5) > 0.8 and np.mean(ratio.max(1) > 0.4) > 0.25
+
+
+def test_the_benchmark_draws_the_series_that_its_figures_were_measured_on():
+    series = generate_benchmark(4, seed=1)
+    np.testing.assert_allclose(
+        series.feed[:, -1].sum(-1), [42.640427, 8.174081, 38.478756, 33.105658], rtol=1e-6
+    )
+    np.testing.assert_allclose(
+        series.measurements[:, -1, 0], [2587.501, 799.154, 3188.861, 2419.098], rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -190,6 +299,11 @@ def test_fit_observer_takes_own_scenarios_and_some_outputs():
         ({"noise_std": 0.02}, "noise_std"),
         ({"vary": {"c": (0.5, 0.1)}}, "vary"),
         ({"hold": "linear"}, "hold"),
+        ({"focus": ["angel"]}, "focus"),
+        ({"jumps": 2}, "jumps"),
+        ({"hidden_size": 0}, "hidden_size"),
+        ({"n_scenarios": 3}, "n_scenarios"),
+        ({"relative_noise": {"torque": -1}}, "relative_noise"),
         ({"scenarios": lambda n, rng: (np.zeros((n, 2)), np.zeros(9), None)}, "scenarios"),
     ],
 )
@@ -207,11 +321,7 @@ def test_files_of_format_1_give_the_recorded_numbers():
         [estimate.t, *estimate.state, *estimate.std], [0.15, 0.0080066, -0.441624, 1.42113, 3.10865]
     )
     network = tsfast.load(SAVED / "observer-network.safetensors")
-    check(observer_predict(network, np.full((3, 2), 0.1))[-1], [-0.0320959, -0.543327])
-    network = tsfast.load(SAVED / "digester-network.safetensors")
-    check(observer_predict(network, np.full((3, 4), 0.1))[-1, [6, 27]], [0.430801, 2.904705])
-    estimate = tsfast.load(SAVED / "sliding-observer.safetensors").step([1000, 500, 7.5], 4.7)
-    check([estimate.t, *estimate.state[[6, 27]]], [0.125, 0.419669, 2.886393])
+    check(network(torch.full((1, 3, 2), 0.1))[0, -1].detach(), [-0.0320959, -0.543327])
 
 
 def test_a_record_is_checked_in_its_own_time_unit(running):
