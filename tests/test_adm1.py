@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import tsfast
-from tsfast.observer.digester import torch_model as adm1_torch
+from tsfast.observer import Adm1TorchParams
 from tsfast.observer.digester.benchmark import MODES, benchmark_split, generate_benchmark
 from tsfast.systems import Substrate, adm1, nominal_feed, operating_point
 from tsfast.systems.digester.constants import INOCULUM, KINETIC_NAMES
@@ -53,16 +53,17 @@ def test_equations_match_the_reference_points(reference, convert):
 
 
 @pytest.mark.recordings
-def test_torch_functions_match_the_reference_points(reference):
+def test_the_blended_feed_and_the_settled_gas_match_the_reference_points(reference):
     points = reference["points"]
     x = torch.tensor(points["x"][:])
-    params = adm1_torch.Adm1TorchParams.from_adm1(PLANT, points["feed"][:])
+    params = Adm1TorchParams.from_adm1(PLANT, points["feed"][:])
     assert_allclose(params.q_ad, points["q_ad"], 1e-10)
     assert_allclose(torch.stack(params.s_in, -1), points["s_in"], 1e-10)
-    assert_allclose(adm1_torch.gas_equilibrium_torch(x, params), points["quasi_steady_pressures"])
-    assert_allclose(adm1_torch.calc_gas_quasi_steady_torch(x, params), points["quasi_steady_flows"])
-    params.kinetic.update(kinetics(points))
-    error = adm1_torch.adm1da_rhs_torch(x, params).numpy() - points["rhs"]
+    pressures, flows = tsfast.systems.quasi_steady_gas(x, PLANT.params)
+    assert_allclose(pressures, points["quasi_steady_pressures"])
+    assert_allclose(flows, points["quasi_steady_flows"])
+    blended, u = params.driven()
+    error = blended.rhs(x, u, kinetics(points)).numpy() - points["rhs"]
     assert (np.abs(error) <= 1e-9 * points["rhs_scale"][:]).all()
 
 

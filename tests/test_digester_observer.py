@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 import tsfast
 from tsfast.observer import (
     Adm1Observer,
+    Adm1TorchParams,
     InputSpec,
     MeasurementDataset,
     PinnData,
@@ -17,17 +19,17 @@ from tsfast.observer import (
     SlidingWindowObserver,
     TorchObservationModel,
     finetune_observer,
-    gas_equilibrium_torch,
+    generate_benchmark,
     generate_observer_dataset,
-    observer_predict,
     pretrain_observer,
     pretrain_observer_selfsup,
     pretrain_observer_sim2real,
     stack_estimates,
 )
-from tsfast.systems import adm1
+from tsfast.systems import System, adm1, pendulum, quasi_steady_gas
 
 FEEDS = [InputSpec("maize", 0, 4.7), InputSpec("manure", 1, 4.0)]
+SAVED = Path(__file__).parents[1] / "test_data" / "saved" / "v1"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -61,6 +63,18 @@ def stream(data, k=0):
     return data.measurements[k], (data.features[k] * data.feat_std + data.feat_mean)[:, 3:]
 
 
+def record(data, order=(0, 1), gain=(1.1, 1, 1)):
+    "The first sequence from a plant whose gas meter reads high, with every channel named."
+    y, u = stream(data)
+    feeds = {data.input_names[k]: u[:, k] for k in order}
+    return tsfast.Record(feeds, y * gain, 1, y_names=data.channel_names, time_unit="h")
+
+
+def predict(observer, features):
+    code = observer.eval().read(torch.tensor(features).reshape(-1, *features.shape[-2:]))
+    return observer.decode(code.detach().double().numpy()).reshape(*features.shape[:-1], -1)
+
+
 def same_weights(a, b):
     return all(map(torch.equal, a.parameters(), b.parameters()))
 
@@ -68,11 +82,10 @@ def same_weights(a, b):
 def test_the_headspace_is_settled(data):
     features = torch.tensor(data.features[:1])
     x = blank(data, dtype=torch.float64)(features)
-    torch.testing.assert_close(
-        x[..., 37:], gas_equilibrium_torch(x, data.params), rtol=1e-3, atol=0
-    )
+    settled = quasi_steady_gas(x, data.params.values())[0]
+    torch.testing.assert_close(x[..., 37:], settled, rtol=1e-3, atol=0)
     assert not torch.equal(blank(data, dtype=torch.float64, gas_n_iter=1)(features), x)
-    with pytest.raises(ValueError, match=r"x_ref .*\(41,\)"):
+    with pytest.raises(ValueError, match=r"x_ref .*\[41\]"):
         Adm1Observer.from_adm1(adm1(), data.x_ref[:37], 5)
 
 
@@ -94,19 +107,51 @@ def test_the_scaled_mse_is_the_stated_one(data):
     )
     assert len(result.val_idx) == 3 and not set(result.val_idx) & set(result.train_idx)
     scale = np.sqrt((data.states[result.train_idx] ** 2).mean((0, 1))) + 1e-8
-    error = observer_predict(observer, data.features[result.val_idx]) - data.states[result.val_idx]
+    error = predict(observer, data.features[result.val_idx]) - data.states[result.val_idx]
     assert result.best_val == pytest.approx(np.mean((error[:, 10:] / scale) ** 2), rel=1e-3)
     assert result.history["val"][result.best_epoch] == result.best_val
 
 
-@pytest.mark.parametrize(
-    "option",
-    [{"noise_std": [50, 25, 0.1]}, {"weight_decay": 1.0}, {"batch_size": 4}, {"gaps": False}],
-)
-def test_each_training_option_has_an_effect(data, option):
+def training_batches(data, **options):
+    "The features that the network is given in the training steps of two epochs."
+    observer, seen = blank(data), []
+    sweep = observer.sweep
+
+    def spy(features, *args, **kwargs):
+        if observer.training and torch.is_grad_enabled():
+            seen.append(features.numpy().copy())
+        return sweep(features, *args, **kwargs)
+
+    observer.sweep = spy
+    pretrain_observer(observer, data, val_dataset=data, epochs=2, **options)
+    return seen
+
+
+def test_noise_is_fresh_in_raw_units_and_spares_the_feed(data):
+    one = replace(data, features=data.features[[0] * 12], states=data.states[[0] * 12])
+    first, second = training_batches(one, noise_std=[50, 25, 0.1], gaps=False)
+    noise = (first - one.features) * data.feat_std
+    np.testing.assert_allclose(noise.std((0, 1)), [50, 25, 0.1, 0, 0], rtol=0.1, atol=1e-6)
+    assert (first != second)[..., :3].all()
+
+
+def test_gaps_hit_only_the_sensors_and_batches_have_their_size(data):
+    whole, gappy = (training_batches(data, batch_size=4, gaps=gaps) for gaps in (False, True))
+    assert [len(batch) for batch in whole] == [4] * 6 and np.isfinite(whole).all()
+    assert np.isnan(gappy).any((0, 1, 2)).tolist() == [True, True, True, False, False]
+
+
+def test_weight_decay_shrinks_the_weights_by_its_share_of_the_rate(data):
+    free, decayed = blank(data), blank(data)
+    for observer, decay in ((free, 0), (decayed, 100)):
+        pretrain_observer(observer, data, epochs=1, lr=1e-3, weight_decay=decay, restore_best=False)
+    torch.testing.assert_close(decayed.gru.weight_hh_l0, 0.9 * free.gru.weight_hh_l0)
+
+
+def test_a_seed_repeats_a_training(data):
     a, b, c = (blank(data) for _ in range(3))
-    for observer, options in ((a, {}), (b, {}), (c, option)):
-        pretrain_observer(observer, data, epochs=2, restore_best=False, **options)
+    for observer, seed in ((a, 1), (b, 1), (c, 2)):
+        pretrain_observer(observer, data, epochs=2, restore_best=False, seed=seed)
     assert same_weights(a, b) and not same_weights(a, c)
 
 
@@ -116,9 +161,16 @@ def test_patience_stops_early_and_the_best_weights_return(data, trained):
     assert result.stopped_early and len(result.history["val"]) == 2 and same_weights(trained, start)
 
 
-def test_a_validation_set_is_read_with_the_training_statistics(data):
-    rescaled = replace(data, features=data.features / 2, feat_std=data.feat_std * 2)
-    a, b = (pretrain_observer(blank(data), data, val_dataset=v, epochs=1) for v in (data, rescaled))
+def test_a_validation_set_is_read_with_the_training_statistics_and_order(data):
+    order = [0, 1, 2, 4, 3]
+    other = replace(
+        data,
+        features=data.features[..., order] / 2,
+        feat_mean=data.feat_mean[order],
+        feat_std=data.feat_std[order] * 2,
+        input_names=data.input_names[::-1],
+    )
+    a, b = (pretrain_observer(blank(data), data, val_dataset=v, epochs=1) for v in (data, other))
     assert len(a.train_idx) == 12 and a.best_val == pytest.approx(b.best_val)
 
 
@@ -145,21 +197,149 @@ def test_sim2real_in_float64_with_a_log_of_its_own_statistics(data, sensors, dev
 def test_finetuning_masks_missing_readings_and_the_anchor_holds_it_back(data, sensors, trained):
     y, features = data.measurements[0] * 1.0, data.features[0].copy()
     y[::3, 0], y[:, 2], features[::3, 0], features[:, 2] = np.nan, np.nan, np.nan, np.nan
-    start, moved = observer_predict(trained, features), []
+    start, moved = predict(trained, features), []
     for anchor in (0.0, 1e6):
         observer, options = deepcopy(trained), {"all_weights": True, "lambda_anchor": anchor}
         history = finetune_observer(observer, features, sensors, y, 1 / 24, epochs=8, **options)
         assert np.isfinite(list(history.values())).all() and len(history["phys"]) == 8
-        moved.append(abs(observer_predict(observer, features) / start - 1).mean())
+        moved.append(abs(predict(observer, features) / start - 1).mean())
     assert moved[1] < moved[0] / 2
 
 
-def test_the_window_forgets_nothing_and_has_no_band_without_dropout_samples(data, sensors, trained):
-    online = SlidingWindowObserver(trained, sensors, data.feat_mean, data.feat_std, window_hours=6)
+@pytest.mark.parametrize("n_feeds", [2, 5])
+def test_the_physics_gets_each_feed_by_its_name(n_feeds):
+    plant = adm1("pyadm1ode")
+    specs = [InputSpec(f"silo {k}", k, 1.0 + k) for k in range(n_feeds)][::-1]
+    data = generate_observer_dataset(1, specs, duration_days=1, feed_range=(1, 1))
+    sensors = TorchObservationModel.from_adm1(plant, data.channel_names)
+    network = Adm1Observer(data.params, data.x_ref, 3 + n_feeds, 4, seed=0, dtype=torch.float64)
+    options = {"epochs": 1, "lambda_meas": 0}
+
+    # The data set's own params hold its constant feed, in the plant's order.
+    window = data.features[0], sensors, data.measurements[0], 1 / 24
+    right = finetune_observer(deepcopy(network), *window, params=data.params, **options)["phys"][0]
+    logs = MeasurementDataset.from_observer_dataset(data, params=sensors.params)
+    learned = deepcopy(network)
+    offline = pretrain_observer_selfsup(learned, logs, sensors, **options).history["train"][0]
+    assert offline == pytest.approx(right, rel=1e-6)
+    assert finetune_observer(network, *window, **options)["phys"][0] != pytest.approx(right, 1e-3)
+    assert SlidingWindowObserver(learned, sensors).input_names == plant.input_names[:n_feeds][::-1]
+
+
+def test_a_record_in_any_order_adapts_as_standardised_features_do(data, sensors, trained):
+    log, options = record(data), {"epochs": 3, "force": True}
+    params = data.params.with_feed(np.pad(log.u, [(0, 0), (0, 3)]))
+    window = data.normalize(np.hstack([log.y, log.u])), sensors, log.y, 1 / 24
+    expected = finetune_observer(deepcopy(trained), *window, params=params, **options)["loss"]
+    for given in (log, record(data, order=(1, 0))):
+        got = finetune_observer(deepcopy(trained), given, sensors, **options)["loss"]
+        np.testing.assert_allclose(got, expected, rtol=1e-5)
+        got = pretrain_observer_selfsup(deepcopy(trained), [given] * 2, sensors, **options)
+        np.testing.assert_allclose(got.history["train"][1:], expected, rtol=1e-4)
+
+
+def test_logs_that_do_not_suit_are_refused_by_name(data, sensors, trained):
+    log, bare = record(data), tsfast.pretrained("adm1-observer").network
+    five = TorchObservationModel.from_adm1(adm1(), ["Q_gas", "Q_ch4", "Q_co2", "pH", "TS"])
+    mistakes = {
+        "expected the sensors and feeds": (trained, record(data, order=[0]), sensors),
+        "must share one": (trained, [log, log[:9]], sensors),
+        "obs_model is missing": (trained, log),
+        "the observer reads": (trained, log, five),
+        "does not know how its features": (bare, log, five),
+    }
+    for message, arguments in mistakes.items():
+        with pytest.raises(ValueError, match=message):
+            pretrain_observer_selfsup(*arguments)
+    with pytest.raises(ValueError, match="does not know how its features"):
+        SlidingWindowObserver(bare, five)
+    with pytest.raises(ValueError, match="41 states and the constants"):
+        Adm1TorchParams.from_adm1(pendulum())
+    with pytest.raises(ValueError, match="the name and the index"):
+        generate_observer_dataset(1, [InputSpec(adm1().input_names[1], 0, 5.0)])
+
+
+def test_a_digester_with_renamed_states_gives_the_same_numbers():
+    def renamed(plant):
+        saved = plant.to_saved()
+        saved.config["states"] = [(f"x{k}", ends) for k, ends in enumerate(plant.states.values())]
+        return System.from_saved(saved)
+
+    def numbers(plant, real):
+        data = generate_observer_dataset(4, FEEDS, plant_builder=lambda: plant, duration_days=1)
+        network = Adm1Observer.from_adm1(plant, data.x_ref, 5, hidden=4, seed=0)
+        pretrain_observer(network, data, epochs=2)
+        sensors = TorchObservationModel.from_adm1(real, {"Q_gas": 10, "Q_ch4": 5, "pH": 0.02})
+        online = SlidingWindowObserver(network, sensors, finetune_every=25, finetune_epochs=2)
+        smoother = PinnSmoother(plant, sensors, data.x_ref, seed=0)
+        smoother.fit(data.time, data.measurements[0], 0, 1, 5, epochs=3, u=[4.7, 4, 0, 0, 0])
+        return *stack_estimates(online.run(record(data))), smoother.estimate(data.time).state
+
+    plants = adm1("pyadm1ode"), adm1("balanced")
+    np.testing.assert_array_equal(numbers(*map(renamed, plants)), numbers(*plants))
+
+
+def test_the_gru_is_in_training_mode_whenever_a_gradient_passes_it(data, sensors, trained):
+    modes = []
+    trained.eval().gru.register_forward_hook(
+        lambda gru, args, out: modes.extend([gru.training] * out[0].requires_grad)
+    )
+    finetune_observer(trained, record(data), sensors, epochs=3, force=True, lambda_anchor=1)
+    assert modes == [True] * 3
+
+
+def test_the_window_forgets_nothing(data, sensors, trained):
+    online = SlidingWindowObserver(trained, sensors, window_hours=6)
     estimates = online.run(*stream(data))
     states, stds = stack_estimates(estimates)
-    np.testing.assert_allclose(states, observer_predict(trained, data.features[0]), rtol=1e-3)
-    assert not stds.any() and estimates[24].t == 1 and len(online._rows) <= 7
+    np.testing.assert_allclose(states, predict(trained, data.features[0]), rtol=1e-3)
+    assert estimates[24].t == 1 and len(online.memory.rows) <= 7
+    replayed = online.replay(*(values[None] for values in stream(data)))
+    np.testing.assert_allclose(np.squeeze(replayed), [states, stds], rtol=1e-4)
+
+
+@pytest.mark.parametrize("mc_samples", [1, 8])
+def test_the_bands_hold_on_fresh_scenarios(sensors, mc_samples):
+    data, fresh = (generate_observer_dataset(60, FEEDS, duration_days=1, seed=k) for k in (1, 2))
+    network = blank(data, dropout=0.1)
+    pretrain_observer(network, data, epochs=20, lr=1e-2)
+    online, inside = SlidingWindowObserver(network, sensors, mc_samples=mc_samples, seed=0), []
+    for k in range(15):
+        online.reset()
+        states, stds = stack_estimates(online.run(*stream(fresh, k)))
+        inside.append(abs(states - fresh.states[k]) / stds)
+    assert np.mean(np.array(inside) < 2) > 0.88 and np.median(inside) > 0.3
+
+
+def test_advancing_changes_nothing_even_when_finetuning_is_due(data, sensors, trained):
+    options = {"finetune_every": 1, "min_steps": 2, "finetune_kwargs": {"force": True}}
+    online = SlidingWindowObserver(trained, sensors, mc_samples=4, finetune_epochs=1, **options)
+    y, u = stream(data)
+    online.run(y[:3], u[:3])
+    weights, memory = deepcopy(trained), deepcopy(online.memory)
+    a, b = (online.advance(online.memory, y[3], u[3], online.dt)[1:3] for _ in range(2))
+    np.testing.assert_equal([a, online.memory], [b, memory])
+    assert same_weights(weights, trained)
+
+
+def test_online_finetuning_corrects_a_meter_that_reads_high():
+    series, errors = generate_benchmark(1, 7).first_days(4), []
+    for every in (0, 24):
+        online = SlidingWindowObserver(tsfast.pretrained("adm1-observer"), finetune_every=every)
+        run = online.run(series.measurements[0] * [1.15, 1, 1, 1, 1], series.noisy_feed[0])
+        gas = online.system.observe(stack_estimates(run)[0])[48:, 0]
+        errors.append(abs(gas / series.outputs[0, 48:, 0] - 1).mean())
+    assert errors[1] < errors[0] / 2
+
+
+def test_a_version_1_observer_finetunes_on_the_window_that_it_was_saved_with():
+    online = tsfast.load(SAVED / "sliding-observer.safetensors")
+    first = online.follow(online.stream, [1000, 500, 7.5], 4.7)[1]
+    np.testing.assert_allclose(first.std[[6, 27]], [0.02389259, 0.13967222], rtol=1e-4)
+    online.finetune_every, online.finetune_epochs, online.finetune_kwargs = 4, 3, {"force": True}
+    estimate = online.step([1000, 500, 7.5], 4.7)
+    assert estimate.finetuned and online.window == 4
+    np.testing.assert_allclose(estimate.state[[6, 27]], [0.42003616, 2.89423356], rtol=1e-5)
 
 
 @pytest.mark.parametrize("feed", [{}, {"feed_aware": False}, {"nominal_feed_sum": 8.7}])
@@ -192,6 +372,7 @@ def test_an_adm1_observer_is_saved_with_its_feed(data, trained, tmp_path):
     loaded, features = tsfast.load(tmp_path / "network.safetensors"), torch.tensor(data.features)
     assert loaded.params.q_ad == data.params.q_ad
     assert torch.equal(loaded(features), trained(features))
+    np.testing.assert_equal(loaded.layout, data.layout)
 
 
 def test_a_split_is_stratified_and_comes_back_from_its_file(tmp_path):

@@ -6,8 +6,24 @@
 __all__ = ['upgrade_front']
 
 # %% ../nbs/upgrade_front.ipynb #imports
+import torch
+
 from .storage import Saved
 
 # %% ../nbs/upgrade_front.ipynb #front
 def upgrade_front(saved: Saved) -> None:
     "Called on every part of a version 1 file, inner ones first; changes those that it knows."
+    config, tensors = saved.config, saved.tensors
+    if "gas_n_iter" in config:  # an Adm1Observer did not know how its features were made
+        config["layout"] = None
+    if "obs_model" in saved.parts:  # a sliding observer kept its window beside its memory
+        settings, stream = config["settings"], saved.parts["stream"].config
+        del settings["learned_std"]
+        settings["window_hours"] *= 24 * stream["dt"]  # it was in samples
+        now = tensors.pop("memory")[None]
+        before = [tensors["memories"][:, 0]] if "memories" in tensors else []
+        tensors.setdefault("rows", tensors["feat_mean"].new_empty(0, len(tensors["feat_mean"])))
+        tensors |= {
+            "memories": torch.cat([*before, now]),
+            "n_seen": torch.tensor(stream["n_steps"]),
+        }

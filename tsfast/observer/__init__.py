@@ -7,11 +7,9 @@ __all__ = ['Adm1Observer', 'Adm1TorchParams', 'DigesterSeries', 'EstimationStep'
            'LearnedObserver', 'MeasurementDataset', 'ObserverDataset', 'ObserverNetwork', 'ObserverStep',
            'OnlineEstimate', 'PinnData', 'PinnSmoother', 'PretrainResult', 'Screen', 'SelfSupPretrainResult',
            'SlidingWindowObserver', 'TorchObservationModel', 'TrajectoryEstimate', 'UnscentedKalmanFilter',
-           'adm1da_rhs_torch', 'benchmark_split', 'build_ukf', 'calc_gas_quasi_steady_torch', 'calc_gas_torch',
-           'do_nothing', 'finetune_observer', 'fit_observer', 'fuse_ci_diagonal', 'fuse_trajectories_ci',
-           'gas_equilibrium_torch', 'generate_benchmark', 'generate_observer_dataset', 'nominal_model',
-           'observer_predict', 'per_state_nrmse', 'ph_torch', 'pretrain_observer', 'pretrain_observer_selfsup',
-           'pretrain_observer_sim2real', 'score', 'stack_estimates', 'tac_torch', 'ts_torch', 'vfa_torch']
+           'benchmark_split', 'build_ukf', 'do_nothing', 'finetune_observer', 'fit_observer', 'fuse_ci_diagonal',
+           'fuse_trajectories_ci', 'generate_benchmark', 'generate_observer_dataset', 'nominal_model',
+           'pretrain_observer', 'pretrain_observer_selfsup', 'pretrain_observer_sim2real', 'score', 'stack_estimates']
 
 # %% ../../nbs/observer/index.ipynb #imports
 from .digester.benchmark import DigesterSeries, benchmark_split, generate_benchmark
@@ -25,8 +23,6 @@ from .digester.pinn_data import PinnData
 from tsfast.observer.digester.pretraining import (
     Adm1Observer,
     PretrainResult,
-    observer_predict,
-    per_state_nrmse,
     pretrain_observer,
 )
 from .digester.scoring import do_nothing, nominal_model, score
@@ -40,14 +36,6 @@ from .digester.sliding import SlidingWindowObserver
 from tsfast.observer.digester.torch_model import (
     Adm1TorchParams,
     TorchObservationModel,
-    adm1da_rhs_torch,
-    calc_gas_quasi_steady_torch,
-    calc_gas_torch,
-    gas_equilibrium_torch,
-    ph_torch,
-    tac_torch,
-    ts_torch,
-    vfa_torch,
 )
 from .digester.ukf import build_ukf
 from .filters.ukf import EstimationStep, UnscentedKalmanFilter
@@ -89,29 +77,19 @@ _all_ = [
     "TorchObservationModel",
     "TrajectoryEstimate",
     "UnscentedKalmanFilter",
-    "adm1da_rhs_torch",
     "benchmark_split",
     "build_ukf",
-    "calc_gas_quasi_steady_torch",
-    "calc_gas_torch",
     "do_nothing",
     "finetune_observer",
     "fit_observer",
     "fuse_ci_diagonal",
     "fuse_trajectories_ci",
-    "gas_equilibrium_torch",
     "generate_benchmark",
     "generate_observer_dataset",
     "nominal_model",
-    "observer_predict",
-    "per_state_nrmse",
-    "ph_torch",
     "pretrain_observer",
     "pretrain_observer_selfsup",
     "pretrain_observer_sim2real",
     "score",
     "stack_estimates",
-    "tac_torch",
-    "ts_torch",
-    "vfa_torch",
 ]

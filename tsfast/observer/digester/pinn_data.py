@@ -9,12 +9,11 @@ __all__ = ['Members', 'SmootherInputs', 'PinnData']
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import astuple, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
 
 from ...arrays import count, known_names, one_of, positive
 from tsfast.observer.digester.benchmark import (
@@ -27,15 +26,11 @@ from tsfast.observer.digester.benchmark import (
     DigesterSeries,
     generate_benchmark,
 )
-from tsfast.observer.digester.datasets import (
-    MeasurementDataset,
-    ObserverDataset,
-    feature_statistics,
-)
+from .datasets import MeasurementDataset, ObserverDataset, statistics
 from .scoring import medoid
 from .torch_model import Adm1TorchParams, TorchObservationModel
-from ...systems import System
-from ...systems.digester.model import adm1, nominal_feed
+from ...systems import System, adm1, nominal_feed
+from ...training.distributed import shared_seed
 
 # %% ../../../nbs/observer/digester/pinn_data.ipynb #choose
 Members = dict[str, list[tuple[str, int]]]
@@ -72,11 +67,30 @@ def _read_split(path: str | os.PathLike[str]) -> Members:
         raise ValueError(f"{path} has an empty split, or a series in more than one place")
     return members
 
-# %% ../../../nbs/observer/digester/pinn_data.ipynb #data
-class SmootherInputs(NamedTuple):
-    "One series, named as `PinnSmoother` and its `fit` name their arguments."
+# %% ../../../nbs/observer/digester/pinn_data.ipynb #cut
+def _simulate(members: list[tuple[str, int]], plant: System, skip: int) -> DigesterSeries:
+    parts = [generate_benchmark(1, SPLITS[name][0], system=plant, start=i) for name, i in members]
+    columns = map(np.concatenate, zip(*map(astuple, parts), strict=True))
+    cut = DigesterSeries(*(c[:, skip:] if c.ndim == 3 else c for c in columns))
+    return replace(cut, switch_days=cut.switch_days - skip * DT)
 
-    params: Adm1TorchParams
+
+def _windows(n: int, total: int, window: Any, stride: Any, n_random: Any, seed: Any) -> Any:
+    "The index that turns [n, total] into [n, window, row]."
+    length = total if window is None else count("window", window, 2)
+    if length > total:
+        raise ValueError(f"window={window} is longer than the {total} rows of a series")
+    starts = np.arange(0, total - length + 1, length if stride is None else count("stride", stride))
+    if n_random is not None:
+        rng = np.random.default_rng(shared_seed(seed))
+        starts = rng.integers(total - length + 1, size=(n, count("n_random", n_random)))
+    return np.arange(n)[:, None, None], starts[..., None] + np.arange(length)
+
+# %% ../../../nbs/observer/digester/pinn_data.ipynb #smoother-inputs
+class SmootherInputs(NamedTuple):
+    "One series, for a `PinnSmoother`."
+
+    params: Adm1TorchParams  # at the series' mean feed
     x_prior: np.ndarray
     x_scale: np.ndarray
     obs_times: np.ndarray
@@ -85,24 +99,19 @@ class SmootherInputs(NamedTuple):
     truth: np.ndarray
     mode: str
 
-
+# %% ../../../nbs/observer/digester/pinn_data.ipynb #data
 class PinnData:
     "The benchmark's splits, with statistics from the training series alone. Make it with `build`."
 
     def __init__(
-        self,
-        members: Members,
-        plant: System,
-        params: Adm1TorchParams,
-        sensors: Sequence[str],
-        skip: int,
+        self, members: Members, plant: System, params: Adm1TorchParams, sensors: Any, skip: int
     ) -> None:
         self.members, self.plant, self.params, self.skip = members, plant, params, skip
         self.channel_names = list(sensors)
         self.feature_names = [*sensors, *(f"feed_{name}" for name in plant.input_names)]
         self._series: dict[str, DigesterSeries] = {}
         raw, states = self._raw("train"), self.series("train").states
-        self.feat_mean, self.feat_std = feature_statistics(raw)
+        self.feat_mean, self.feat_std = statistics(raw)
         self.x_scale = np.sqrt(np.mean(states**2, (0, 1)))
         self.x_prior = medoid(states[:, 0], self.x_scale)
         self.x_ref = medoid(states.reshape(-1, states.shape[-1]), self.x_scale)
@@ -145,15 +154,7 @@ class PinnData:
     def series(self, split: str) -> DigesterSeries:
         'The series of "train", "val" or "test". They are simulated when first asked for.'
         if one_of("split", split, SPLITS) not in self._series:
-            parts = [
-                generate_benchmark(1, SPLITS[source][0], system=self.plant, start=number)
-                for source, number in self.members[split]
-            ]
-            columns = (
-                np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(parts[0])
-            )
-            cut = DigesterSeries(*(c[:, self.skip :] if c.ndim == 3 else c for c in columns))
-            self._series[split] = replace(cut, switch_days=cut.switch_days - self.skip * DT)
+            self._series[split] = _simulate(self.members[split], self.plant, self.skip)
         return self._series[split]
 
     def _raw(self, split: str) -> np.ndarray:
@@ -172,10 +173,8 @@ class PinnData:
         self, *, quasi_steady_gas: bool = True, soft_gas: bool = False
     ) -> TorchObservationModel:
         "The sensors, with relative noise taken at each channel's RMS."
-        sigma = self.sensor_sigma.tolist()
-        return TorchObservationModel(
-            self.channel_names, sigma, self.params, soft_gas, quasi_steady_gas
-        )
+        sensors = self.channel_names, self.sensor_sigma.tolist()
+        return TorchObservationModel(*sensors, self.params, soft_gas, quasi_steady_gas)
 
     def observer_dataset(
         self,
@@ -187,32 +186,13 @@ class PinnData:
         seed: int | None = 0,
     ) -> ObserverDataset:
         "Windows of one split, with their true states."
-        raw, states = self._raw(split), self.series(split).states
-        n, total = raw.shape[:2]
-        length = total if window is None else count("window", window, 2)
-        if length > total:
-            raise ValueError(f"window={window} is longer than the {total} rows of a series")
-        if n_random is None:
-            starts = np.arange(
-                0, total - length + 1, length if stride is None else count("stride", stride)
-            )
-        else:
-            rng = np.random.default_rng(int(torch.randint(2**31, ())) if seed is None else seed)
-            starts = rng.integers(total - length + 1, size=(n, count("n_random", n_random)))
-        place = np.arange(n)[:, None, None], starts[..., None] + np.arange(length)
-        raw, states = (v[place].reshape(-1, length, v.shape[-1]) for v in (raw, states))
-        return ObserverDataset(
-            (raw - self.feat_mean) / self.feat_std,
-            states,
-            np.arange(length) * DT,
-            self.feature_names,
-            self.feat_mean,
-            self.feat_std,
-            self.x_ref,
-            self.params,
-            raw[..., : len(self.channel_names)],
-            self.channel_names,
-        )
+        whole = self._raw(split), self.series(split).states
+        place = _windows(*whole[0].shape[:2], window, stride, n_random, seed)
+        raw, states = (np.concatenate(values[place]) for values in whole)
+        features, time = (raw - self.feat_mean) / self.feat_std, np.arange(raw.shape[1]) * DT
+        known = (self.feature_names, self.feat_mean, self.feat_std, self.x_ref, self.params)
+        y = raw[..., : len(self.channel_names)]
+        return ObserverDataset(features, states, time, *known, y, self.channel_names)
 
     def measurement_dataset(
         self, split: str = "test", *, window: int | None = None, stride: int | None = None
