@@ -1,7 +1,6 @@
 """Loaders of windows, and the download of public recordings from a server of our own."""
 
 import hashlib
-import os
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -140,7 +139,7 @@ def test_tsfast_data_is_checked_and_nothing_is_fetched(published, tmp_path, monk
     assert not (tmp_path / "cache").exists()
 
 
-@pytest.mark.skipif(not os.environ.get("TSFAST_DATA"), reason="TSFAST_DATA is not set")
+@pytest.mark.recordings
 @pytest.mark.parametrize(
     "loader, lengths, dt",
     [

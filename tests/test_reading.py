@@ -308,5 +308,5 @@ def test_names_never_swap_named_columns(table):
     columns = table({"a": [1.0], "b": [2.0]})
     assert Record(y=columns, y_names=["b", "a"], dt=1).y.tolist() == [[2, 1]]
     assert Record(y=columns, y_names=["a", "c"], dt=1).y.tolist() == [[1, 2]]
-    with pytest.raises(ValueError, match="has the channels"):
+    with pytest.raises(ValueError, match="unknown name .a.; expected any of ..b., .c.."):
         Record(y=columns, y_names=["b", "c"], dt=1)

@@ -102,7 +102,7 @@ def read_hdf5(path: Path, names: Sequence[str], clocks: bool = False) -> Table:
     except OSError as error:
         raise ValueError(f"the HDF5 file is damaged or still being written ({error})") from None
 
-
+# %% ../../nbs/tsdata/arrays.ipynb #matlab
 def _walk(name: str, node: Any) -> Iterator[Entry]:
     if isinstance(node, np.ndarray) and node.dtype == object:
         texts = all(isinstance(item, str) for item in node.flat)

@@ -221,7 +221,7 @@ class DataLoaders:
         records = self.train.windows.records
         return np.concatenate([r.u for r in records]), np.concatenate([r.y for r in records])
 
-
+# %% ../../nbs/tsdata/loaders.ipynb #create
 def create_dls(
     u: Channels | None,  # input channels; a dict is {our name: the file's name}
     y: Channels,  # measured channels, likewise

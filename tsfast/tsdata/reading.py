@@ -19,32 +19,11 @@ from .arrays import read_hdf5, read_matlab
 from .columns import TIME_NAMES, Table, is_missing, to_numbers, unit_of
 from .record import SECONDS_PER_UNIT, Channels, Record, channel_sources
 from .sheets import read_text, read_workbook
-from tsfast.tsdata.timebase import (
-    check_forward,
-    even_grid,
-    even_step,
-    is_clock,
-    is_stamp,
-    resampled,
-    stamps_to_seconds,
-    typical_step,
-    usual_step,
-)
+from .timebase import even_step, is_clock, is_stamp, resample_all, stamps_to_seconds
 
 # %% ../../nbs/tsdata/reading.ipynb #formats
-SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".xlsx",
-    ".xlsm",
-    ".xls",
-    ".h5",
-    ".hdf5",
-    ".hdf",
-    ".mat",
-    ".txt",
-    ".dat",
-)
+_HDF5, _WORKBOOKS = (".h5", ".hdf5", ".hdf"), (".xlsx", ".xlsm")
+SUFFIXES = (".csv", ".tsv", ".txt", ".dat", *_WORKBOOKS, ".xls", *_HDF5, ".mat")
 
 
 def _read_table(
@@ -58,11 +37,11 @@ def _read_table(
     import h5py
 
     suffix = path.suffix.lower()
-    if suffix in (".h5", ".hdf5", ".hdf") or h5py.is_hdf5(path):
+    if suffix in _HDF5 or h5py.is_hdf5(path):
         return read_hdf5(path, names, clocks)
     if suffix == ".mat":
         return read_matlab(path, names, clocks)
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in _WORKBOOKS:
         return read_workbook(path, names, clocks, header, sheet)
     if suffix in (".xls", ".ods"):
         raise ValueError(f"{suffix} workbooks cannot be read; save it as .xlsx or .csv")
@@ -207,13 +186,8 @@ def read_record(
         if resample:
             if stamps is None:
                 stamps = np.arange(len(table.rows)) * _agreed_step(dt, table.dt)
-            steps = check_forward(stamps, table.place)
-            usual = usual_step(steps)
-            step = (dt or typical_step(steps)) if resample is True else resample
-            grid = even_grid(stamps, step)
-            for name in values:
-                gap = None if name in inputs.values() else usual
-                values[name] = resampled(stamps, values[name], grid, gap)
+            wanted = dt if resample is True else resample
+            step = resample_all(values, inputs.values(), stamps, wanted, table.place)
         else:
             found = table.dt if stamps is None else even_step(stamps, table.place)
             if clock and not named and unit is None:  # a column that we found, in unknown units

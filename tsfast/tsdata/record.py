@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, positive
+from ..arrays import as_array, as_channels, positive
 
 # %% ../../nbs/tsdata/record.ipynb #time-units
 SECONDS_PER_UNIT = {
@@ -43,20 +43,13 @@ def channel_sources(channels: Channels | None) -> dict[str, str]:
     return dict(pairs)
 
 
-def _as_channels(
+def _with_names(
     values: Any, names: Channels | None, what: str
 ) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    own = (
-        [str(k) for k in values]
-        if isinstance(values, Mapping) or hasattr(values, "columns")
-        else None
-    )
+    named = isinstance(values, Mapping) or hasattr(values, "columns")
+    own = [str(key) for key in values] if named else None
     if isinstance(values, Mapping):
-        columns = {name: as_array(f"{what}[{name!r}]", values[name]) for name in values}
-        shapes = {name: column.shape for name, column in columns.items()}
-        if len(set(shapes.values())) != 1 or any(len(shape) != 1 for shape in shapes.values()):
-            raise ValueError(f"{what} must hold 1-D columns of one length, got shapes {shapes}")
-        values = np.stack(list(columns.values()), axis=1)
+        values = as_channels(what, values, list(values), "time")
     array, names = as_array(what, values), own if names is None else names
     array = array[:, None] if array.ndim == 1 else array
     if array.ndim != 2:
@@ -87,11 +80,7 @@ def _in_order(
         return values
     if list(have) == list(want):
         return values
-    if set(have) - set(want) or (set(want) - set(have) and not partial):
-        raise ValueError(f"{what} has the channels {list(have)}, expected {list(want)}")
-    ordered = np.full((len(values), len(want)), np.nan)
-    ordered[:, [list(want).index(name) for name in have]] = values
-    return ordered
+    return as_channels(what, dict(zip(have, values.T, strict=True)), want, missing=partial)
 
 # %% ../../nbs/tsdata/record.ipynb #record
 class Record:
@@ -114,10 +103,10 @@ class Record:
             raise ValueError(f"{name}: time_unit must be one of {list(SECONDS_PER_UNIT)}")
         self.name, self.time_unit = name, time_unit
         self.dt = positive(f"{name}: dt", dt)
-        self.y, self.y_names = _as_channels(y, y_names, f"{name}: y")
+        self.y, self.y_names = _with_names(y, y_names, f"{name}: y")
         if u is None or (isinstance(u, Mapping) and not u):
             u = np.empty((len(self.y), 0))
-        self.u, self.u_names = _as_channels(u, u_names, f"{name}: u")
+        self.u, self.u_names = _with_names(u, u_names, f"{name}: u")
         if len(self.u) != len(self.y) or not self.y.size:
             raise ValueError(
                 f"{name}: u and y must be [time, channel] with the same number of rows, and y "
@@ -180,15 +169,12 @@ class Record:
             return np.stack([own.get(name, known[name]) for name in want], axis=1)
 
         inputs, outputs = channel_sources(u), channel_sources(y)
-        return Record(
-            pick(self.u, self.u_names, list(inputs.values()), "u"),
-            pick(self.y, self.y_names, list(outputs.values()), "y"),
-            self.dt,
-            list(inputs),
-            list(outputs),
-            name=self.name,
-            time_unit=self.time_unit,
-        )
+        new_u = pick(self.u, self.u_names, list(inputs.values()), "u")
+        new_y = pick(self.y, self.y_names, list(outputs.values()), "y")
+        return self._with(new_u, new_y, self.dt, list(inputs), list(outputs))
+
+    def _with(self, *arguments: Any) -> "Record":
+        return Record(*arguments, name=self.name, time_unit=self.time_unit)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -197,15 +183,8 @@ class Record:
         "A stretch of the record, sharing its memory. A step keeps every n-th row, unfiltered."
         if not isinstance(rows, slice):
             raise TypeError(f"a Record takes a slice, as in record[100:200]; got {rows!r}")
-        return Record(
-            self.u[rows],
-            self.y[rows],
-            self.dt * (rows.step or 1),
-            self.u_names,
-            self.y_names,
-            name=self.name,
-            time_unit=self.time_unit,
-        )
+        dt = self.dt * (rows.step or 1)
+        return self._with(self.u[rows], self.y[rows], dt, self.u_names, self.y_names)
 
     def __repr__(self) -> str:
         u = list(self.u_names) if self.u_names else self.u.shape[1]

@@ -8,7 +8,7 @@ __all__ = ['HEAD_ROWS', 'Rows', 'Header', 'read_text', 'read_workbook']
 # %% ../../nbs/tsdata/sheets.ipynb #imports
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -91,6 +91,19 @@ def _is_remark(cell: Any) -> bool:
     return isinstance(cell, str) and not is_missing(cell) and not _is_value(cell)
 
 
+def _row_kinds(frame: Any, blank: np.ndarray, width: int) -> np.ndarray:
+    "Which rows of a data frame are comments, empty, or remarks: `[3, row]`."
+    first = frame[0].to_numpy()
+    comment, remark = np.zeros((2, len(frame)), bool)
+    if first.dtype == object:
+        comment[:] = [isinstance(c, str) and c.startswith(("# ", "##", "//")) for c in first]
+        alone = np.flatnonzero(blank[:, 1:].all(axis=1) & (width > 1))
+        remark[alone] = [_is_remark(cell) for cell in first[alone]]
+        totals = np.array([_SUMMARY.match(str(c).strip()) for c in first[-1000:]], bool)
+        remark[-9:] |= totals[-9:] & ~totals[:-9].any()  # else "max" is a label among the data
+    return np.stack([comment, blank.all(axis=1), remark])
+
+# %% ../../nbs/tsdata/sheets.ipynb #collect
 def _collect(
     frames: Iterable[Any], header: Header, at: dict[str, int], word: str, dense: bool = False
 ) -> Table:
@@ -101,22 +114,13 @@ def _collect(
     kinds, number = [], header.start + 1
     for frame in frames:
         blank = np.column_stack([_blank(frame[i]) for i in frame])
-        first = frame[0].to_numpy()
-        comment, remark = np.zeros((2, len(frame)), bool)
-        if first.dtype == object:
-            comment[:] = [isinstance(c, str) and c.startswith(("# ", "##", "//")) for c in first]
-            alone = np.flatnonzero(blank[:, 1:].all(axis=1) & (width > 1))
-            remark[alone] = [_is_remark(cell) for cell in first[alone]]
-            totals = np.array([_SUMMARY.match(str(c).strip()) for c in first[-1000:]], bool)
-            remark[-9:] |= totals[-9:] & ~totals[:-9].any()  # else "max" is a label among the data
-        empty = blank.all(axis=1)
+        kinds.append(_row_kinds(frame, blank, width))
         misfit = ~blank[:, len(header.labels) :].all(axis=1) | (dense & blank[:, width - 1])
-        if (misfit := misfit & ~(comment | remark | empty)).any():
+        if (misfit := misfit & ~kinds[-1].any(axis=0)).any():
             raise ValueError(
                 f"{word} {number + misfit.argmax()} does not have the {width} fields of the "
                 "header; is the separator also used as a decimal mark, or inside a cell?"
             )
-        kinds.append(np.stack([comment, empty, remark]))
         for name, i in at.items():
             parts[name].append(frame[i].to_numpy(copy=True))
         number += len(frame)
@@ -153,11 +157,16 @@ _UNICODE = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949"]
 
 
-def _encodings(names: Sequence[str]) -> list[str]:
-    "Unicode, and the first Windows code page in which the wanted names can be written."
+def _encoding(path: Path, names: Sequence[str]) -> str:
+    "Unicode, or else the first Windows code page in which the wanted names can be written."
+    from charset_normalizer import from_path
+
     text = "".join(names)
     pages = [page for page in _CODE_PAGES if text.encode(page, "ignore").decode(page) == text]
-    return _UNICODE + pages[:1] + ["latin_1"] * text.isascii()
+    choices = _UNICODE + pages[:1] + ["latin_1"] * text.isascii()
+    if (best := from_path(path, threshold=9, cp_isolation=choices).best()) is None:
+        raise ValueError("this is not a text, Excel (.xlsx), HDF5 or MATLAB file")
+    return best.encoding
 
 
 def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
@@ -175,11 +184,40 @@ def _find_layout(
     used = [mark for mark in ";\t,| " if mark == ";" or any(mark in line for line in lines)]
     return max(((_find_header(_split(lines, s), names, given), s) for s in used), key=merit)
 
-
+# %% ../../nbs/tsdata/sheets.ipynb #frames
 class _TextColumns(Exception):
     "Carries the columns that pandas could not parse as numbers."
 
 
+def _frames(
+    file: Any, skip: int, wanted: set[int], as_text: set[int], **form: Any
+) -> Iterator[Any]:
+    "The rows of `file` after the first `skip`, as data frames of bounded size."
+    import pandas as pd
+
+    file.seek(0)
+    for _ in range(skip):
+        file.readline()
+    try:
+        for frame in pd.read_csv(
+            file,
+            index_col=False,
+            dtype=dict.fromkeys(as_text, object),
+            keep_default_na=False,
+            na_values=[""],
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+            chunksize=max(2_000_000 // len(form["names"]), 100),
+            **form,
+        ):
+            if text := {i for i in wanted if frame[i].dtype.kind not in "iuf"} - as_text:
+                raise _TextColumns(text)
+            yield frame
+    except pd.errors.ParserError as error:
+        raise ValueError(f"counting from line {skip + 1}: {error}") from None
+
+# %% ../../nbs/tsdata/sheets.ipynb #read-text
 def read_text(
     path: Path,
     names: Sequence[str],
@@ -188,63 +226,33 @@ def read_text(
     decimal: str | None = None,
 ) -> Table:
     "The named columns of a CSV, TSV or space-separated file."
-    import pandas as pd
-    from charset_normalizer import from_path
-
-    encoding = getattr(
-        from_path(path, threshold=9, cp_isolation=_encodings(names)).best(), "encoding", None
-    )
-    if encoding is None:
-        raise ValueError("this is not a text, Excel (.xlsx), HDF5 or MATLAB file")
-    with open(path, encoding=encoding, errors="replace") as file:
+    with open(path, encoding=_encoding(path, names), errors="replace") as file:
         lines = [line.lstrip("\ufeff").rstrip("\n") for line in islice(file, HEAD_ROWS)]
-    header, separator = _find_layout(lines, names, given)
-    at = _positions(header, names, clocks)
-    sample = _split(lines[header.start :], separator)
-    cells = [cell for row in sample for cell in row][:5000]
-    mark = decimal or decimal_mark(cells)
-    if mark is None and separator == ";" and any("," in c and is_number(c) for c in cells):
-        mark = ","
-    width = max(map(len, [header.labels, *sample])) + 1
-
-    def frames(as_text: set[int]) -> Iterable[Any]:
-        with open(path, encoding=encoding, errors="replace") as file:
-            for _ in range(header.start):
-                file.readline()
-            for frame in pd.read_csv(
-                file,
-                sep=r"\s+" if separator == " " else separator,
-                decimal="," if mark == "," and separator != "," else ".",
-                names=range(width),
-                index_col=False,
-                dtype=dict.fromkeys(as_text, object),
-                keep_default_na=False,
-                na_values=[""],
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                low_memory=False,
-                chunksize=max(2_000_000 // width, 100),
-            ):
-                if text := {i for i in at.values() if frame[i].dtype.kind not in "iuf"} - as_text:
-                    raise _TextColumns(text)
-                yield frame
-
-    as_text = set(at.values()) if mark == separator else set()
-    while True:
-        try:
-            table = _collect(frames(as_text), header, at, "line", dense=separator == " ")
-            break
-        except _TextColumns as found:  # start again, and leave these to `to_numbers`
-            as_text |= found.args[0]
-        except pd.errors.ParserError as error:
-            raise ValueError(f"counting from line {header.start + 1}: {error}") from None
-    table.decimal = mark
-    if len(header.labels) > 1 and table.unsure is not None and table.unsure.any():
-        with open(
-            path, encoding=encoding, errors="replace"
-        ) as file:  # a lost sample has separators
+        header, separator = _find_layout(lines, names, given)
+        at = _positions(header, names, clocks)
+        sample = _split(lines[header.start :], separator)
+        cells = [cell for row in sample for cell in row][:5000]
+        mark = decimal or decimal_mark(cells)
+        if mark is None and separator == ";" and any("," in c and is_number(c) for c in cells):
+            mark = ","
+        form = {
+            "sep": r"\s+" if separator == " " else separator,
+            "decimal": "," if mark == "," and separator != "," else ".",
+            "names": range(max(map(len, [header.labels, *sample])) + 1),
+        }
+        as_text = set(at.values()) if mark == separator else set()
+        while True:
+            frames = _frames(file, header.start, set(at.values()), as_text, **form)
+            try:
+                table = _collect(frames, header, at, "line", dense=separator == " ")
+                break
+            except _TextColumns as found:
+                as_text |= found.args[0]
+        table.decimal = mark
+        if len(header.labels) > 1 and table.unsure is not None and table.unsure.any():
+            file.seek(0)  # a lost sample has separators; a bare line is a spacer
             bare = [number for number, line in enumerate(file, 1) if not line.strip(" \n")]
-        table.keep(~(table.unsure & np.isin(table.rows, bare)))
+            table.keep(~(table.unsure & np.isin(table.rows, bare)))
     return table
 
 # %% ../../nbs/tsdata/sheets.ipynb #workbook

@@ -4,12 +4,12 @@
 
 # %% auto #0
 __all__ = ['Place', 'MAX_RESAMPLED_ROWS', 'is_stamp', 'is_clock', 'stamps_to_seconds', 'check_forward', 'usual_step', 'even_step',
-           'typical_step', 'even_grid', 'resampled']
+           'typical_step', 'even_grid', 'resampled', 'resample_all']
 
 # %% ../../nbs/tsdata/timebase.ipynb #imports
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ def _date_readings(text: Any, first: re.Match, dayfirst: bool | None) -> list[np
     # A month beyond 12 must fail here, before a lenient parser swaps it with the day.
     return [_elapsed(iso.mask(iso.str.match(r"\d+-(1[3-9]|[2-9]\d)"), "")) for iso in isos]
 
-
+# %% ../../nbs/tsdata/timebase.ipynb #stamps
 def _clock_seconds(text: Any, place: Place) -> np.ndarray:
     import pandas as pd
 
@@ -199,3 +199,19 @@ def resampled(
         reach = 0.5 * (grid[1] - grid[0])
         result[(since + until > 1.5 * usual) & (np.minimum(since, until) > reach)] = np.nan
     return result
+
+# %% ../../nbs/tsdata/timebase.ipynb #all
+def resample_all(
+    values: dict[str, np.ndarray],
+    inputs: Collection[str],
+    time: np.ndarray,
+    step: float | None,  # by default the typical one
+    place: Place,
+) -> float:
+    "Put each of `values` on an even grid, and return its step."
+    steps = check_forward(time, place)
+    step, usual = step or typical_step(steps), usual_step(steps)
+    grid = even_grid(time, step)
+    for name in values:
+        values[name] = resampled(time, values[name], grid, None if name in inputs else usual)
+    return step
