@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 import tsfast
+from tsfast.catalog import describe
 from tsfast.models import MLP
 from tsfast.pinn import CollocationLoss, DampedAnsatzPINN, PhysicsLoss, SurrogatePINNLearner
 from tsfast.pinn.pirnn import PIRNNLearner
@@ -82,16 +83,14 @@ def every_learner():
     }
     for learner in learners.values():
         learner.fit(2)
-    small = {"n_scenarios": 32, "n_samples": 32, "hidden": 4, "steps": 4, **quiet}
+    small = {"n_scenarios": 32, "n_samples": 32, "hidden_size": 4, "steps": 4, **quiet}
     models = {
         "surrogate": tsfast.fit_surrogate(spring, 0.1, steps=4, tolerance=1.0, **quiet),
         "observer": tsfast.fit_observer(spring, 0.1, {"x": 0.02}, **small),
         "world": tsfast.fit_world_model(spring, 4, dt=0.1, max_horizon=2, batch_size=8, **quiet),
     }
     trained = {name: outcome(learner) for name, learner in learners.items()}
-    saved = {name: model.to_saved() for name, model in models.items()}
-    # A world model's gate is calibrated after training, by each rank on its own pairs.
-    return trained | saved | {"world": saved["world"].parts["network"]}
+    return trained | {name: describe(model) for name, model in models.items()}
 
 
 if __name__ == "__main__":

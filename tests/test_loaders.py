@@ -1,6 +1,7 @@
 """Loaders of windows, and the download of public recordings from a server of our own."""
 
 import hashlib
+import os
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -140,6 +141,7 @@ def test_tsfast_data_is_checked_and_nothing_is_fetched(published, tmp_path, monk
 
 
 @pytest.mark.recordings
+@pytest.mark.skipif(not os.environ.get("TSFAST_DATA"), reason="TSFAST_DATA is not set")
 @pytest.mark.parametrize(
     "loader, lengths, dt",
     [

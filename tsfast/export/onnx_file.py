@@ -11,25 +11,24 @@ import json
 import logging
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .extras import require
-from ..models.recurrent import RNNModel
-from ..observer.learned.observer import LearnedObserver
+from ..models import RNNModel, Scaler
+from ..observer import LearnedObserver
 from ..pinn import PIRNN, Rollout, Surrogate
 from ..storage import write_atomically
 from ..systems import System
-from ..world.model import StepDoubling, WorldModel
+from ..world import StepDoubling, WorldModel
 
 # %% ../../nbs/export/onnx_file.ipynb #plan
 class _Plan(NamedTuple):
-    "What to export."
-
     module: nn.Module  # owns the weights
     call: Callable[..., Any]  # of the inputs, by name
     inputs: dict[str, Tensor]  # an example of each, with a batch of 3
@@ -37,56 +36,53 @@ class _Plan(NamedTuple):
     metadata: dict[str, Any]
 
 
+@singledispatch
+def _plan(model: Any) -> _Plan:
+    raise NotImplementedError
+
+
 def _examples(ranges: dict[str, Any], dtype: torch.dtype = torch.float64) -> dict[str, Tensor]:
-    return {
-        k: torch.tensor(span, dtype=dtype).mean(1).repeat(3, 1)
-        for k, span in ranges.items()
-        if len(span)
-    }
+    middles = {k: torch.tensor(span, dtype=dtype).mean(1) for k, span in ranges.items() if span}
+    return {name: middle.repeat(3, 1) for name, middle in middles.items()}
 
 
-def _units(system: System) -> dict[str, Any]:
-    return {"units": system.units, "time_unit": system.time_unit}
+def _about(system: System, dt: float, **named: Mapping[str, Any]) -> dict[str, Any]:
+    "The metadata of inputs that are given as `{channel: range}`."
+    ranges = {name: list(spans.values()) for name, spans in named.items()}
+    about = {"dt": dt, "units": system.units, "time_unit": system.time_unit, "ranges": ranges}
+    return about | {"channels": {name: list(spans) for name, spans in named.items()}}
 
-
+# %% ../../nbs/export/onnx_file.ipynb #steps
+@_plan.register
 def _rollout(rollout: Rollout) -> _Plan:
     n = rollout.model.n_state
     ranges = {"x": rollout.ranges[:n].tolist(), "cond": rollout.ranges[n:].tolist()}
 
-    def call(x: Tensor, cond: Tensor | None = None) -> Tensor:
-        return rollout.step(x, x[:, :0] if cond is None else cond)
+    def call(x: Tensor, **conditioning: Tensor) -> Tensor:
+        return rollout.transition(x, torch.cat([x[:, :0], *conditioning.values()], 1))
 
-    return _Plan(
-        rollout, call, _examples(ranges), ["x_next"], {"dt": rollout.t_sample, "ranges": ranges}
-    )
+    about = {"dt": rollout.t_sample, "ranges": ranges}
+    return _Plan(rollout, call, _examples(ranges), ["x_next"], about)
 
 
+@_plan.register
 def _surrogate(surrogate: Surrogate) -> _Plan:
     system = surrogate.system
-    named = {
-        "x": system.states,
-        "u": system.inputs,
-        "u_next": system.inputs if surrogate.hold == "foh" else {},
-    }
-    named = {name: spans for name, spans in (named | {"p": surrogate.vary}).items() if spans}
-    ranges = {name: list(spans.values()) for name, spans in named.items()}
-
-    def call(x: Tensor, **conditioning: Tensor) -> Tensor:
-        return surrogate.rollout.step(x, torch.cat([x[:, :0], *conditioning.values()], 1))
-
-    about = {"dt": surrogate.dt, "hold": surrogate.hold, "ranges": ranges, **_units(system)}
-    about["channels"] = {name: list(spans) for name, spans in named.items()}
-    return _Plan(surrogate, call, _examples(ranges), ["x_next"], about)
+    u_next = system.inputs if surrogate.hold == "foh" else {}
+    named = {"x": system.states, "u": system.inputs, "u_next": u_next, "p": surrogate.vary}
+    about = _about(system, surrogate.dt, **{name: spans for name, spans in named.items() if spans})
+    inputs, about["hold"] = _examples(about["ranges"]), surrogate.hold
+    return _plan(surrogate.rollout)._replace(inputs=inputs, metadata=about)
 
 # %% ../../nbs/export/onnx_file.ipynb #recurrent
-def _sequence_metadata(model: RNNModel | PIRNN) -> dict[str, Any]:
-    return {
-        "dt": model.dt,
-        "ranges": model.ranges,
-        "channels": {"u": model.u_names, "y": model.y_names},
-    }
+def _sequence_plan(model: RNNModel | PIRNN, *parts: Any) -> _Plan:
+    for scaler in (model.u_scaler, model.y_scaler):  # they may be float64; the network is not
+        scaler.register_forward_hook(lambda _, __, scaled: scaled.float())
+    channels = {"u": model.u_names, "y": model.y_names}
+    return _Plan(model, *parts, {"dt": model.dt, "ranges": model.ranges, "channels": channels})
 
 
+@_plan.register
 def _rnn(model: RNNModel) -> _Plan:
     layers, is_lstm = model.rnn.num_layers, isinstance(model.rnn, nn.LSTM)
 
@@ -95,83 +91,69 @@ def _rnn(model: RNNModel) -> _Plan:
         y, state = model.advance(u[:, None], (state[:layers], state[layers:]) if is_lstm else state)
         return y[:, 0], (torch.cat(tuple(state)) if is_lstm else state).transpose(0, 1)
 
-    hidden = torch.zeros(3, layers * (1 + is_lstm), model.rnn.hidden_size)
-    inputs = {"u": torch.zeros(3, model.n_inputs), "hidden": hidden}
-    return _Plan(model, call, inputs, ["y", "hidden_next"], _sequence_metadata(model))
+    hidden = torch.zeros(3, layers * (1 + is_lstm), model.rnn.hidden_size, dtype=torch.float32)
+    inputs = {"u": model.u_scaler.mean.repeat(3, 1), "hidden": hidden}
+    return _sequence_plan(model, call, inputs, ["y", "hidden_next"])
 
 
+@_plan.register
 def _pirnn(model: PIRNN) -> _Plan:
     def call(y_past: Tensor, u: Tensor | None = None) -> Tensor:
         y = nn.functional.pad(y_past, (0, 0, 0, model.horizon))
         return model(y if u is None else torch.cat([u, y], 2))[:, model.init_sz :]
 
-    inputs = (
-        {"u": torch.zeros(3, model.init_sz + model.horizon, model.n_inputs)}
-        if model.n_inputs
-        else {}
-    )
-    inputs["y_past"] = torch.zeros(3, model.init_sz, model.n_outputs)
-    return _Plan(model, call, inputs, ["y"], _sequence_metadata(model))
+    u = model.u_scaler.mean.repeat(3, model.init_sz + model.horizon, 1)
+    inputs = {"u": u} if model.n_inputs else {}
+    inputs["y_past"] = model.y_scaler.mean.repeat(3, model.init_sz, 1)
+    return _sequence_plan(model, call, inputs, ["y"])
 
-
+# %% ../../nbs/export/onnx_file.ipynb #others
+@_plan.register
 def _observer(observer: LearnedObserver) -> _Plan:
-    step, known, n = observer.step_module, observer.network.familiarity, len(observer.sensor_names)
-    spans = (torch.stack([known.low, known.high]) * step.spread + step.mean).T.tolist()
-    ranges = {"y": spans[:n], "u": spans[n:]}
+    step, spans = observer.step_module, observer.ranges
+    y, u = ({k: spans[k] for k in side} for side in (observer.sensor_names, observer.input_names))
 
     def call(y: Tensor, memory: Tensor, u: Tensor | None = None) -> Any:
         return step(y, y[:, :0] if u is None else u, memory)
 
-    channels = {
-        "y": observer.sensor_names,
-        "u": observer.input_names,
-        "state": observer.state_names,
-    }
-    about = {"dt": observer.dt, "ranges": ranges, "channels": channels, **_units(observer.system)}
-    inputs = _examples(ranges) | {"memory": step.initial_memory(3)}
+    about = _about(observer.system, observer.dt, y=y, u=u)
+    about["channels"]["state"] = observer.state_names
+    inputs = _examples(about["ranges"]) | {"memory": step.initial_memory(3).float()}
     return _Plan(step, call, inputs, ["state", "std", "memory_next"], about)
 
 
+@_plan.register
 def _world(world: WorldModel) -> _Plan:
     doubling, layout = StepDoubling(world.network), world.layout
 
     def call(state: Tensor, horizon: Tensor, params: Tensor | None = None) -> Any:
         return doubling(state, horizon, horizon[:, None][:, :0] if params is None else params)
 
-    ranges = {"params": list(layout.params.values())}
-    inputs = {"state": torch.ones(3, *layout.shape), "horizon": torch.ones(3)} | _examples(
-        ranges, torch.float32
-    )
     about: dict[str, Any] = {
         "dt": world.frame_dt,
-        "ranges": ranges,
+        "ranges": {"params": list(layout.params.values())},
+        "channels": {"state": layout.channels, "params": list(layout.params)},
         "max_horizon": world.max_horizon,
+        "envelope": {"low": world.envelope.low.tolist(), "high": world.envelope.high.tolist()},
     }
-    about["channels"] = {"state": layout.channels, "params": list(layout.params)}
-    about["envelope"] = {end: values.tolist() for end, values in vars(world.envelope).items()}
     if world.gate:
-        about["score_limits"] = {
-            h: min(world.gate.threshold(h), 1e300) for h in range(1, world.max_horizon + 1)
-        }
+        horizons = range(1, world.max_horizon + 1)
+        about["score_limits"] = {h: min(world.gate.threshold(h), 1e300) for h in horizons}
+    inputs = {"state": torch.ones(3, *layout.shape), "horizon": torch.ones(3)}
+    inputs |= _examples(about["ranges"], torch.float32)
     return _Plan(doubling, call, inputs, ["state_next", "error_map"], about)
 
-# %% ../../nbs/export/onnx_file.ipynb #to-onnx
-_PLANS: dict[type, Callable[[Any], _Plan]] = {
-    Surrogate: _surrogate,
-    Rollout: _rollout,
-    RNNModel: _rnn,
-    PIRNN: _pirnn,
-    LearnedObserver: _observer,
-    WorldModel: _world,
-}
-
-
+# %% ../../nbs/export/onnx_file.ipynb #step
 class _Step(nn.Module):
     def __init__(self, plan: _Plan) -> None:
         super().__init__()
         self.module, self.call, self.names = plan.module, plan.call, list(plan.inputs)
+        scalers = {m: m.state_dict() for m in self.modules() if isinstance(m, Scaler)}
+        self.float().eval()
+        for scaler, exact in scalers.items():
+            scaler.load_state_dict(exact, assign=True)
 
-    def forward(self, *inputs: Tensor) -> Any:
+    def forward(self, inputs: tuple[Tensor, ...]) -> Any:
         return self.call(**dict(zip(self.names, inputs, strict=True)))
 
 
@@ -187,19 +169,19 @@ def _quiet_exporter() -> Iterator[None]:
     finally:
         logger.setLevel(level)
 
-
+# %% ../../nbs/export/onnx_file.ipynb #to-onnx
 def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     "Write one step of `model` to `path`, with its ranges and sample time as metadata."
-    if type(model) not in _PLANS:
-        kinds = ", ".join(kind.__name__ for kind in _PLANS)
-        raise TypeError(f"model must be one of {kinds}; got {type(model).__name__}")
+    kinds = [kind for kind in _plan.registry if kind is not object]
+    if type(model) not in kinds:  # a subclass may step in another way
+        names = ", ".join(kind.__name__ for kind in kinds)
+        raise TypeError(f"model must be one of {names}; got {type(model).__name__}")
     require("onnxscript", "onnx")
-    plan = _PLANS[type(model)](copy.deepcopy(model).to("cpu", torch.float32))
-    batch = torch.export.Dim("batch")
+    plan, batch = _plan(copy.deepcopy(model).to("cpu")), torch.export.Dim("batch")
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
-            _Step(plan).eval(),
-            tuple(plan.inputs.values()),
+            _Step(plan),
+            (tuple(plan.inputs.values()),),
             input_names=list(plan.inputs),
             output_names=plan.outputs,
             dynamic_shapes=(tuple({0: batch} for _ in plan.inputs),),
