@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ...arrays import interval, known_names, positive
+from ...arrays import positive
 from tsfast.observer.filters.beliefs import (
     FilterMemory,
     first_memory,
@@ -24,10 +24,17 @@ from tsfast.observer.filters.beliefs import (
     unpack,
     weigh,
 )
-from .innovations import Recovery, lost, surprised
-from .model import FilterModel, fit_prior, given_root, prior_at, usual_start
+from .innovations import lost, recovery_for, surprised
+from tsfast.observer.filters.model import (
+    FilterModel,
+    fit_prior,
+    given_root,
+    prior_at,
+    usual_prior,
+    usual_solver,
+)
 from .unscented import SigmaPoints, expect, predict, wrapped
-from ..screening import Flags, Limits, plausible, screen_for
+from ..screening import Flags, Limits, screen_for
 from ..streaming import Advanced, Estimator, merged
 from ...storage import Saved
 from ...systems.runs import pose
@@ -48,18 +55,6 @@ class EstimationStep:
     nis: float  # normalised innovation squared; about len(active_channels) if all is well
     active_channels: tuple[str, ...]  # the readings that were used
     flags: Flags
-
-# %% ../../../nbs/observer/filters/ukf.ipynb #defaults
-def _default_solver(system: System) -> dict[str, Any]:
-    return {"max_steps": 2000}
-
-
-def _recovery(system: System, given: Mapping[str, Any]) -> Recovery:
-    known_names("recovery", given, asdict(Recovery()))
-    limits = given.get("limits", plausible(system.states) if system.declares_coordinates else {})
-    known_names("recovery['limits']", limits, system.state_names + system.output_names)
-    limits = {k: interval(f"recovery['limits'][{k!r}]", ends) for k, ends in limits.items()}
-    return Recovery(**{**given, "limits": limits})
 
 # %% ../../../nbs/observer/filters/ukf.ipynb #ukf
 class UnscentedKalmanFilter(Estimator):
@@ -97,10 +92,11 @@ class UnscentedKalmanFilter(Estimator):
         size = len(self.model.names) + len(self._noisy)
         self.points = SigmaPoints(1.5 / size**0.5 if alpha is None else alpha, beta, kappa)
         self._process_root = given_root("Q", Q, self.model, 1e-3 * self.model.spread / self.dt**0.5)
-        self.priors = [prior_at(self.model, usual_start(system, self.dt) if x0 is None else x0, P0)]
-        self.solver = _default_solver(system) | dict(solver or {})
+        prior = usual_prior(self.model, P0, self.dt) if x0 is None else prior_at(self.model, x0, P0)
+        self.priors = [prior]
+        self.solver = usual_solver(self.model, prior, self.dt) | dict(solver or {})
         pose(system, self.dt, hold, **self.solver)  # a bad setting fails now, not mid-run
-        self.recovery = _recovery(system, recovery or {})
+        self.recovery = recovery_for(system, recovery or {})
 
     def initial(self) -> FilterMemory:
         return first_memory(self.priors, len(self.sensor_names), len(self.input_names))
@@ -238,7 +234,7 @@ class UnscentedKalmanFilter(Estimator):
         noises = {key: screen[key] for key in ("noise_std", "input_std", "relative_noise")}
         x0 = system.state_range.mean(1)  # any will do; the stored priors replace it
         ukf = cls(system, stream.config["dt"], x0=x0, **noises, **saved.config)
-        ukf.priors = unpack(saved.tensors["priors"].numpy())
+        ukf.solver, ukf.priors = saved.config["solver"], unpack(saved.tensors["priors"].numpy())
         ukf._process_root = saved.tensors["process_root"].numpy()
         ukf.resume(saved)
         return ukf
