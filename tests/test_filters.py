@@ -7,16 +7,18 @@ import pytest
 import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import expm
 
 import tsfast
+from tsfast.catalog import describe
 from tsfast.observer.digester.benchmark import add_noise, benchmark_split
 from tsfast.observer.digester.scoring import nominal_model, nrmse, score
 from tsfast.observer.digester.ukf import build_ukf
 from tsfast.observer.filters.ukf import UnscentedKalmanFilter
 from tsfast.observer.fusion import FusedEstimator, fuse_ci_diagonal
 from tsfast.observer.streaming import stack_estimates
+from tsfast.storage import write_saved
 from tsfast.systems import adm1, mass_spring_damper, operating_point, pendulum
 from tsfast.systems.digester.constants import SUBSTRATES
 
@@ -119,11 +121,101 @@ def test_survives_sigma_points_outside_the_equations_domain():
         ({"alpha": 0}, "alpha must be positive"),
         ({"dt": 0}, "dt must be"),
         ({"solver": {"rtol": 2}}, "rtol must"),
+        ({"input_std": {"torque": -1}}, "input_std must be finite and not negative"),
+        ({"recovery": {"patience": 1}}, "unknown name 'patience'"),
+        ({"recovery": {"limits": {"speed": (0, 1)}}}, "unknown name 'speed'"),
     ],
 )
 def test_bad_settings_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         UnscentedKalmanFilter(pendulum(), **{"dt": 0.1, "noise_std": {"angle": 0.1}, **options})
+
+
+def test_predict_and_update_screen_and_estimate_as_step_does():
+    _, y, u = swing(30)
+    y[0], y[3], y[5], y[20:] = -1, np.inf, np.nan, y[20]
+    options = {"noise_std": {"angle": 0.02}, "sensor_limits": {"angle": (-0.9, 2)}, "gate": None}
+    stepped, manual = (UnscentedKalmanFilter(pendulum(), 0.02, **options) for _ in range(2))
+    flags = []
+    for y_k, u_k in zip(y, u, strict=True):
+        estimate, found = stepped.step(y_k, u_k), manual.update(y_k, u=u_k)
+        assert_allclose([found.state, found.std], [estimate.state, estimate.std], 1e-12)
+        assert found.flags == estimate.flags and bool(found.active_channels) != bool(found.flags)
+        flags += found.flags
+        manual.predict(u=u_k)
+    assert flags == ["absurd", "absurd", "missing", *["stuck"] * 5]
+
+
+@pytest.mark.parametrize(
+    "noise", [{"input_std": {"valve": 0.02}}, {"relative_noise": {"valve": 1}}]
+)
+def test_a_closed_valve_may_be_logged_below_zero_even_under_a_root(noise):
+    tank = tsfast.System(
+        lambda x, u, p: {"level": 0.01 * sympy.sqrt(u.valve) - x.level},
+        states={"level": (0, 1)},
+        inputs={"valve": (0, 1)},
+        outputs=lambda x, u, p: {"gauge": x.level + 0.01 * sympy.sqrt(u.valve)},
+    )
+    level = 0.8 * np.exp(-0.1 * np.arange(20))
+    ukf = UnscentedKalmanFilter(tank, 0.1, {"gauge": 0.01}, **noise)
+    estimates = ukf.run(level, np.full(20, -0.01))
+    assert not any(e.flags for e in estimates)
+    assert_allclose(stack_estimates(estimates)[0][:, 0], level, atol=0.002)
+    with pytest.raises(ValueError, match="valve is -0.01"):
+        UnscentedKalmanFilter(tank, 0.1, {"gauge": 0.01}).step(0.8, -0.01)
+
+
+@pytest.mark.parametrize("output", [lambda a: a, lambda a: sympy.atan2(sympy.sin(a), sympy.cos(a))])
+def test_a_wrapped_angle_gives_what_the_unwrapped_one_does(output):
+    def rotor(output, **declared):
+        return tsfast.System(
+            lambda x, u, p: {"theta": x.omega, "omega": -sympy.sin(x.theta)},
+            states={"theta": (-3, 3), "omega": (0, 8)},
+            outputs=lambda x, u, p: {"angle": output(x.theta)},
+            **declared,
+        )
+
+    plain, declared = rotor(lambda a: a), rotor(output, angles=["theta", "angle"])
+    y = np.random.default_rng(0).normal(plain.simulate([0, 5], dt=0.05, n_samples=150)[:, 0], 0.1)
+    ours, theirs = (
+        stack_estimates(UnscentedKalmanFilter(system, 0.05, {"angle": 0.1}).run(readings))
+        for system, readings in [(declared, np.angle(np.exp(1j * y))), (plain, y)]
+    )
+    assert y[-1] > 30
+    assert_allclose(ours, theirs, atol=1e-6)
+
+
+def test_a_positive_state_stays_positive_and_follows_a_new_dose():
+    def estimates(**declared):
+        system = tsfast.System(
+            lambda x, u, p: {"c": u.dose - x.c}, {"c": (0, 10)}, {"dose": (0, 10)}, **declared
+        )
+        truth = system.simulate([0.05], dose, 0.1)[:, 0]
+        ukf = UnscentedKalmanFilter(system, 0.1, {"c": 1.0}, Q=0.1)
+        return truth, *np.squeeze(stack_estimates(ukf.run(truth + noise, dose)))
+
+    dose, noise = np.repeat([0.0, 5.0], 100), np.random.default_rng(4).normal(size=200)
+    (_, free, _), (truth, state, std) = estimates(), estimates(positive=["c"])
+    assert free.min() < -0.3 and state.min() >= 0
+    assert np.std(state - truth) <= np.std(free - truth)
+    assert (np.abs(state - truth) < 2 * std).mean() > 0.9
+
+
+def test_fusion_gives_each_coordinate_the_share_of_its_own_state():
+    coordinates = tsfast.systems.Coordinates(
+        lambda x, p: {"log_b": sympy.log(x.b), "a": x.a},
+        lambda z, p: {"a": z.a, "b": sympy.exp(z.log_b)},
+    )
+    states = {"a": (0, 9), "b": (1, 9)}
+    system = tsfast.System(lambda x, u, p: {"a": 0, "b": 0}, states, coordinates=coordinates)
+    mean, _, _ = fuse_ci_diagonal([1, 2], [1e-6, 1], [5, 8], [1, 1], 0.5, system=system)
+    assert_allclose(mean, [1, 4])
+
+
+def test_fusion_does_not_depend_on_the_unit():
+    a, std_a, b, std_b = np.random.default_rng(0).lognormal(size=(4, 5, 3))
+    small = fuse_ci_diagonal(*(1e-9 * v for v in (a, std_a, b, std_b)))
+    assert_allclose(1e9 * np.array(small[:2]), fuse_ci_diagonal(a, std_a, b, std_b)[:2])
 
 
 @given(st.integers(0, 2**31))
@@ -234,6 +326,50 @@ def test_a_filter_for_an_own_plant_holds_its_readings():
     estimate = ukf.run(y, feed)[-1]
     assert_allclose(plant.observe(estimate.state)[:4], plant.observe(x[-1])[:4], 0.04)
     assert (np.abs(estimate.state - x[-1]) < 2 * estimate.std).mean() > 0.9
+
+
+def renamed(plant, folder):
+    saved = describe(plant)
+    config, names = saved.config, [f"state_{k}" for k in range(41)]
+    config["states"] = list(zip(names, plant.states.values(), strict=True))
+    config["coordinates"] |= {"names": names}
+    config["name"], config["units"] = "reactor", {}
+    write_saved(folder / "renamed.safetensors", "system", saved)
+    return tsfast.load(folder / "renamed.safetensors")
+
+
+def plain_filter(plant):
+    noise = {"Q_gas": 5, "Q_ch4": 5, "Q_co2": 5, "pH": 0.02, "TS": 0.2}
+    shares = {"Q_gas": 0.03, "Q_ch4": 0.04, "Q_co2": 0.04} | dict.fromkeys(plant.inputs, 0.05)
+    return UnscentedKalmanFilter(plant, 1 / 24, noise, relative_noise=shares)
+
+
+def test_a_digester_with_renamed_states_gives_the_same_numbers(series, tmp_path):
+    y, u = series.measurements[1, :40].copy(), series.noisy_feed[1, :40]
+    y[10:] *= [1, 1.6, 0.3, 0.85, 2]  # so that the filters get lost, too
+    runs = []
+    for plant in (adm1("pyadm1ode"), renamed(adm1("pyadm1ode"), tmp_path)):
+        fused = FusedEstimator(plain_filter(plant), build_ukf(plant, seed=0))
+        runs.append(fused.run(y, u))
+    assert runs[1][-1].out_of_distribution and fused.state_names[0] == "state_0"
+    assert_array_equal(*map(stack_estimates, runs))
+
+
+def test_the_plain_filter_follows_a_digester_without_any_setting(series):
+    series, ukf, runs = series[1:3].first_days(6), plain_filter(adm1("pyadm1ode")), []
+    for y, u in zip(series.measurements, series.noisy_feed, strict=True):
+        ukf.reset()
+        runs.append(stack_estimates(ukf.run(y, u))[0])
+    result = score(series, np.array(runs))
+    assert result.ph_rms < 0.02 and result.overall < score(series, nominal_model(series)).overall
+
+
+def test_a_belief_outside_the_limits_starts_again_also_after_loading(tmp_path):
+    drift = tsfast.System(lambda x, u, p: {"x": 1}, {"x": (0, 1)})
+    settings = {"x0": 0, "P0": 1e-4, "Q": 0, "recovery": {"limits": {"x": (-1, 1)}}}
+    tsfast.save(UnscentedKalmanFilter(drift, 0.1, {"x": 0.01}, **settings), tmp_path / "ukf")
+    states, _ = stack_estimates(tsfast.load(tmp_path / "ukf").run(-50.0 - np.arange(25)))
+    assert 1 <= states.max() < 1.3 and 0 in states[10:15]
 
 
 def test_saved_files_of_the_first_format_carry_on():

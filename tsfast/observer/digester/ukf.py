@@ -17,7 +17,6 @@ from ...arrays import as_channels, known_names
 from tsfast.observer.digester.benchmark import (
     DT,
     FEED_NOISE,
-    KINETIC_SPREAD,
     NOISE_STD,
     RELATIVE,
     SENSORS,
@@ -25,6 +24,7 @@ from tsfast.observer.digester.benchmark import (
 from ..filters.ukf import UnscentedKalmanFilter
 from ...systems.digester.constants import ACID_COD, INOCULUM, KINETIC_NAMES, STATE_NAMES
 from ...systems.digester.model import nominal_feed
+from ...systems.digester.scenarios import KINETIC_SPREAD
 from ...systems.system import System
 
 # %% ../../../nbs/observer/digester/ukf.ipynb #ensemble

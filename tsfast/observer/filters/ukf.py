@@ -8,7 +8,6 @@ __all__ = ['EstimationStep', 'UnscentedKalmanFilter']
 # %% ../../../nbs/observer/filters/ukf.ipynb #imports
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import partial
 from itertools import compress
 from typing import Any, Self
 
