@@ -6,7 +6,7 @@
 __all__ = ['Advanced', 'OnlineEstimate', 'TrajectoryEstimate', 'merged', 'stack_estimates', 'Stream', 'Estimator']
 
 # %% ../../nbs/observer/streaming.ipynb #imports
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -89,18 +89,14 @@ class Estimator(ABC):
         self.state_names, self.screen, self.dt = tuple(state_names), screen, positive("dt", dt)
         self.sensor_names, self.input_names = screen.sensor_names, screen.input_names
         self.n_steps, self._history = 0, screen.initial()
-        self.last_input = None  # OLD
 
+    @abstractmethod
     def initial(self) -> Any:
         "The memory before the first sample."
-        self._restart()  # OLD
-        return vars(self).get("memory")  # OLD
 
+    @abstractmethod
     def advance(self, memory: Any, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
         "Take a sample, `dt` after the last. `y` is NaN where there is no usable reading."
-        found = self._advance(y, u)  # OLD
-        self.last_input = u  # OLD
-        return self.memory, *found  # OLD
 
     @cached_property
     def memory(self) -> Any:
@@ -163,7 +159,6 @@ class Estimator(ABC):
 
     def reset(self) -> None:
         "Start afresh."
-        self.last_input = None  # OLD
         self.stream = self.start()
 
     def to_saved(self) -> Saved:
@@ -177,8 +172,6 @@ class Estimator(ABC):
     def _saved_stream(self) -> Saved:
         config = {"state_names": list(self.state_names), "dt": self.dt, "n_steps": self.n_steps}
         tensors = {"history": torch.tensor(self._history, dtype=torch.float64)}
-        if self.last_input is not None:  # OLD
-            tensors["last_input"] = torch.tensor(np.array(self.last_input))  # OLD
         return Saved(config, tensors, {"screen": self.screen.to_saved()})
 
     def resume(self, saved: Saved) -> None:
@@ -190,5 +183,3 @@ class Estimator(ABC):
         screen = Screen.from_saved(saved.parts["screen"])
         Estimator.__init__(self, saved.config["state_names"], screen, saved.config["dt"])
         self.n_steps, self._history = saved.config["n_steps"], saved.tensors["history"].tolist()
-        if "last_input" in saved.tensors:  # OLD
-            self.last_input = saved.tensors["last_input"].numpy()  # OLD

@@ -16,8 +16,17 @@ from .unscented import Gaussian, covariance_root, joint_root
 from ...systems.scenarios import draw_scenarios
 from ...systems.system import System
 
+# %% ../../../nbs/observer/filters/model.ipynb #mirror
+def _mirrored(
+    f: Callable[..., np.ndarray], z: np.ndarray, u: Any, lowest: np.ndarray
+) -> np.ndarray:
+    if (z >= lowest).all():
+        return f(z, u)
+    edge = np.maximum(z, lowest)
+    return 2 * f(edge, u) - f(2 * edge - z, u)
+
 # %% ../../../nbs/observer/filters/model.ipynb #floor
-def _where_defined(function: Callable[[Any], np.ndarray], u: Any, floor: np.ndarray) -> np.ndarray:
+def _floored(function: Callable[[Any], np.ndarray], u: Any, floor: np.ndarray) -> np.ndarray:
     """`function(u)`, with `u` raised to `floor` for the entries that would not be finite."""
     result = function(u)
     if u is None or (u >= floor).all() or np.isfinite(result).all():
@@ -34,6 +43,10 @@ class FilterModel:
         self.track = {name: interval(f"track[{name!r}]", ends) for name, ends in track.items()}
         self.names = (*(system.coordinates.names if system.coordinates else system.states), *track)
         ends = np.array(list(self.track.values())).reshape(-1, 2).T
+        coded = system.declares_coordinates
+        self.encode, self._decode = (system.encode, system.decode) if coded else (np.asarray,) * 2
+        bounded = [name in system.positive and not coded for name in system.states]
+        self.lowest = np.where(bounded + [False] * len(track), 0, -np.inf)  # of z
         self.logged, self._floor = ends[0] > 0, np.where(system.input_range[:, 0] == 0, 0, -np.inf)
         low, high = self.encode_params(ends)
         self.middle = (low + high) / 2  # of the tracked parameters, encoded
@@ -46,7 +59,7 @@ class FilterModel:
         """The states, then the tracked parameters, in their own units."""
         tracked = z[..., self.n :]
         params = np.where(self.logged, np.exp(tracked.clip(-300, 300)), tracked)
-        return np.concatenate([self.system.decode(z[..., : self.n]), params], -1)
+        return np.concatenate([self._decode(z[..., : self.n]), params], -1)
 
     def _split(self, z: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         values = self.decode(z)
@@ -54,18 +67,22 @@ class FilterModel:
 
     def move(self, z: np.ndarray, u: np.ndarray, dt: float, **solver: Any) -> np.ndarray:
         """Points z after `dt`, NaN where unsolved. `u` [batch, 2, m] holds the step's two ends."""
-        x, params = self._split(z)
 
-        def solve(u: np.ndarray) -> np.ndarray:
-            return self.system.simulate(x, u, dt, "foh", params, on_failure="nan", **solver)[:, 1]
+        def solve(z: np.ndarray, u: np.ndarray) -> np.ndarray:
+            x, params = self._split(z)
+            x = self.system.simulate(x, u, dt, "foh", params, on_failure="nan", **solver)[:, 1]
+            return np.hstack([self.encode(x), z[:, self.n :]])
 
-        moved = self.system.encode(_where_defined(solve, u, self._floor))
-        return np.hstack([moved, z[:, self.n :]])
+        return _floored(lambda u: _mirrored(solve, z, u, self.lowest), u, self._floor)
 
     def measure(self, z: np.ndarray, u: np.ndarray | None) -> np.ndarray:
         """All the system's outputs at the points z."""
-        x, params = self._split(z)
-        return _where_defined(lambda u: self.system.observe(x, u, params), u, self._floor)
+
+        def observe(z: np.ndarray, u: np.ndarray | None) -> np.ndarray:
+            x, params = self._split(z)
+            return self.system.observe(x, u, params)
+
+        return _floored(lambda u: _mirrored(observe, z, u, self.lowest), u, self._floor)
 
 # %% ../../../nbs/observer/filters/model.ipynb #covariance
 def given_root(name: str, given: Any, model: FilterModel, default_std: np.ndarray) -> np.ndarray:
@@ -93,8 +110,8 @@ def given_root(name: str, given: Any, model: FilterModel, default_std: np.ndarra
 def prior_at(model: FilterModel, x0: Any, P0: Any) -> Gaussian:
     """The belief around the state `x0`, with the tracked parameters amid their ranges."""
     x0 = as_channels("x0", x0, model.system.state_names, "", finite=True)
-    mean = np.concatenate([model.system.encode(x0), model.middle])
-    return Gaussian(mean, given_root("P0", P0, model, model.spread))
+    mean = np.concatenate([model.encode(x0), model.middle])
+    return Gaussian(np.maximum(mean, model.lowest), given_root("P0", P0, model, model.spread))
 
 # %% ../../../nbs/observer/filters/model.ipynb #ensemble
 def fit_prior(model: FilterModel, states: Any, params: Mapping[str, Any] | None = None) -> Gaussian:
@@ -110,7 +127,7 @@ def fit_prior(model: FilterModel, states: Any, params: Mapping[str, Any] | None 
         raise ValueError("params must be positive where their range in track is")
     unsampled = ~np.isin(names, list(params))
     tracked = np.where(unsampled, model.middle, model.encode_params(values))
-    z = np.hstack([model.system.encode(states), tracked])
+    z = np.hstack([model.encode(states), tracked])
     covariance = np.cov(z.T) + np.diag(np.r_[np.zeros(model.n), unsampled] * model.spread**2)
     return Gaussian(z.mean(0), covariance_root(covariance))
 

@@ -17,6 +17,7 @@ import torch
 from ...arrays import positive
 from tsfast.observer.filters.beliefs import (
     FilterMemory,
+    bounded,
     first_memory,
     pack,
     summarise,
@@ -122,7 +123,7 @@ class UnscentedKalmanFilter(Estimator):
         noises = self.screen.input_noise(u)[self._noisy], dt**0.5 * self._process_root
         moved = (predict(belief, move, self.points, *noises) for belief in unpack(memory.beliefs))
         beliefs, solved = zip(*moved, strict=True)
-        return memory._replace(beliefs=pack(beliefs)), all(solved)
+        return bounded(memory._replace(beliefs=pack(beliefs)), self.model), all(solved)
 
     def _updated(
         self, memory: FilterMemory, y: np.ndarray, u: np.ndarray | None
@@ -143,7 +144,7 @@ class UnscentedKalmanFilter(Estimator):
             memory = memory._replace(beliefs=pack([first, *others]))
         found = {"absurd": ~used & ~np.isnan(y), "out_of_distribution": in_doubt}
         flags = {k: tuple(compress(self.sensor_names, v)) for k, v in found.items() if v.any()}
-        return memory, flags, (expected[best], innovations[best], nis, used)
+        return bounded(memory, self.model), flags, (expected[best], innovations[best], nis, used)
 
     def predict(self, dt: float | None = None, u: Any = None, u_next: Any = None) -> bool:
         """Move on by `dt` under the input `u`. False if the solver failed and nothing moved."""
