@@ -17,7 +17,7 @@ GOAL = 1e-4
 def bdf(plant: System, x0: np.ndarray, feed: np.ndarray, rtol: float) -> np.ndarray:
     """BDF on our machine code and exact Jacobian, restarted only where the feed changes."""
     n, params = len(x0), plant.param_array()[None]
-    rhs, jacobian = address_of(plant.rhs_graph), address_of(plant.jacobian_graph)
+    rhs, jacobian = address_of(plant.rhs_graph), address_of(plant.solver.jacobian)
 
     def slope(t: float, x: np.ndarray, u: np.ndarray) -> np.ndarray:
         evaluate_rows(rhs, np.array([x]), u, params, out := np.empty((1, n)))

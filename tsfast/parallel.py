@@ -38,12 +38,12 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     "Compile `function` with numba: `@kernel`, or `@kernel(fastmath=True)` with numba's options."
     if function is None:
         return partial(kernel, **options)
-    options = {"nogil": True, "error_model": "numpy"} | options
+    jit: Any = partial(njit, function, **{"nogil": True, "error_model": "numpy", **options})
     if function.__module__ != "__main__":  # a notebook's cells change without a file to show it
         with suppress(OSError, RuntimeError):  # no source, or no folder that can be written
             function.__qualname__ += "_" + _fingerprint(sys.modules[function.__module__]).hex()[:8]
-            return njit(cache=True, **options)(function)
-    return njit(**options)(function)
+            return jit(cache=True)
+    return jit()
 
 # %% ../nbs/parallel.ipynb #spread
 def spread(

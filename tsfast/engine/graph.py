@@ -125,6 +125,15 @@ class GraphBuilder:
             raise ValueError(f"the equations have more than {MAX_NODES:,} operations")
         return self.index.setdefault((op, *args), len(self.index))
 
+    def include(self, graph: Graph, replaced: Mapping[Node, int] | None = None) -> list[int]:
+        "Add `graph`, with other nodes in place of some leaves. Returns where each node went."
+        places: list[int] = []
+        for node in graph.nodes:
+            op, *args = node
+            place = self(op, *([places[a] for a in args] if op in ARITY else args))
+            places.append((replaced or {}).get(node, place))
+        return places
+
     def finish(self, results: Sequence[int]) -> Graph:
         "The graph of the nodes that `results` depend on."
         nodes, needed = list(self.index), set(results)
@@ -201,17 +210,15 @@ def differentiate(graph: Graph, variables: Sequence[Node]) -> Graph:
     "The Jacobian of `graph` by leaves such as `('x', 0)`, row after row."
     n = GraphBuilder()
     column = {leaf: j for j, leaf in enumerate(variables)}
-    values: list[int] = []
+    values = n.include(graph)
     tangents: list[dict[int, int]] = []
-    for op, *args in graph.nodes:
+    for value, (op, *args) in zip(values, graph.nodes, strict=True):
         if op not in ARITY:
-            values.append(n(op, *args))
             tangents.append({column[op, args[0]]: n.one} if (op, args[0]) in column else {})
             continue
         operands = [values[a] for a in args]
-        values.append(n(op, *operands))
         tangent = {
-            j: _tangent(n, op, operands, values[-1], [tangents[a].get(j, n.zero) for a in args])
+            j: _tangent(n, op, operands, value, [tangents[a].get(j, n.zero) for a in args])
             for j in sorted({j for a in args for j in tangents[a]})
         }
         tangents.append({j: dot for j, dot in tangent.items() if dot != n.zero})

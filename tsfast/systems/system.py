@@ -8,7 +8,7 @@ __all__ = ['MAX_STATES', 'Equations', 'Scenarios', 'supply', 'Declared', 'System
 # %% ../../nbs/systems/system.ipynb #imports
 import copy
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property, partial
+from functools import partial
 from inspect import signature
 from typing import Any, Self
 
@@ -17,7 +17,7 @@ import torch
 
 from ..arrays import as_array, as_channels, interval, known_names, like, require_finite
 from ..engine.backends import latex_lines, name_to_latex
-from ..engine.graph import Graph, differentiate
+from ..engine.graph import Graph
 from ..engine.tracing import trace
 from ..storage import Saved
 from tsfast.systems.coordinates import (
@@ -28,7 +28,7 @@ from tsfast.systems.coordinates import (
     trace_coordinates,
 )
 from .points import Params, evaluate, merge_params
-from .runs import Runs, gather_runs, solve
+from .runs import Runs, Solver, gather_runs
 
 # %% ../../nbs/systems/system.ipynb #checks
 MAX_STATES = 1000
@@ -171,6 +171,7 @@ class System(Declared):
         outputs = outputs or (lambda x, u, p: {name: x[name] for name in self.state_names})
         self.output_names, self.output_graph = trace(outputs, names, "outputs")
         monitored, self.monitor_graph = trace(monitor or (lambda x, u, p: {}), names, "monitor")
+        self.solver = Solver(self.rhs_graph, self.monitor_graph, self.states, self.inputs)
         if not self.output_names:
             raise ValueError("outputs must return at least one value")
         if len(self.monitor_graph.results) != 2 * len(monitored):
@@ -185,12 +186,6 @@ class System(Declared):
             self.coordinates = trace_coordinates(coordinates, self.states, self.params)
         elif self.positive:
             self.coordinates = positive_coordinates(self.states, self.params, self.positive)
-
-    @cached_property
-    def jacobian_graph(self) -> Graph:
-        "The derivatives of the right-hand side by the states, then the inputs."
-        sizes = {"x": len(self.states), "u": len(self.inputs)}
-        return differentiate(self.rhs_graph, [(k, i) for k, n in sizes.items() for i in range(n)])
 
     @property
     def angle_outputs(self) -> tuple[str, ...]:
@@ -209,15 +204,16 @@ class System(Declared):
         params: Params = None,  # name -> a number, or one for each sample of the batch
         *,
         n_samples: int | None = None,  # the number of rows, for a system without inputs
-        rtol: float = 1e-6,
-        atol: Any = None,  # a number or [n]; by default rtol / 1000 of each half range
+        rtol: float = 1e-6,  # the error in a step, as a share of |x| or of the range if that is less
+        atol: Any = None,  # an error that never matters, a number or [n]; by default from the ranges
         method: str = "auto",  # or "nonstiff", or "stiff"
         max_steps: int = 100_000,  # the most solver steps within one sample
         on_failure: str = "raise",  # "nan" fills a failed run with NaN from where it failed
     ) -> Any:
         "The state at every sample, `[..., time, n]`; row 0 is `x0`. It carries no gradient."
         runs = self.gather(x0, u, params, n_samples)
-        states = solve(self, runs, dt, hold, rtol, atol, method, max_steps, on_failure)
+        settings = {"rtol": rtol, "atol": atol, "method": method, "max_steps": max_steps}
+        states = self.solver.solve(runs, dt, hold, on_failure, **settings)
         return like(states if runs.batched else states[0], x0, u, params)
 
     def gather(self, x0: Any, u: Any, params: Params, n_samples: int | None = None) -> Runs:
@@ -250,7 +246,7 @@ class System(Declared):
 
     def jacobian(self, x: Any, u: Any = None, params: Params = None) -> Any:
         "The exact derivatives of `rhs` by the states and then the inputs, `[..., n, n + m]`."
-        flat = self._evaluate(self.jacobian_graph, x, u, params)
+        flat = self._evaluate(self.solver.jacobian, x, u, params)
         return flat.reshape(*flat.shape[:-1], len(self.states), len(self.states) + len(self.inputs))
 
     def _evaluate(self, graph: Graph, x: Any, u: Any, params: Params) -> Any:
@@ -311,6 +307,7 @@ def _restore(system: System, saved: Saved) -> None:
     n_rhs, n_outputs, n_monitor = (len(graph.results) for graph in graphs)
     if (n_rhs, n_outputs, n_monitor % 2) != (n, len(system.output_names), 0):
         raise ValueError("the stored equations do not match the stored states and outputs")
+    system.solver = Solver(system.rhs_graph, system.monitor_graph, system.states, system.inputs)
     channels, stored = system.state_names + system.output_names, config["coordinates"]
     system.positive = tuple(system.state_names[i] for i in config["positive"])
     system.angles = tuple(channels[i] for i in config["angles"])
