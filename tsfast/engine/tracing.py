@@ -7,39 +7,16 @@ __all__ = ['trace']
 
 # %% ../../nbs/engine/tracing.ipynb #imports
 import math
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import sympy
 
-from .graph import FUNCTIONS, LEAVES, Graph, GraphBuilder, Node
+from .graph import FUNCTIONS, Graph, GraphBuilder, Node
+from .terms import LookUp, Table, Variable, t
 
 # %% ../../nbs/engine/tracing.ipynb #symbols
-class _Variable(sympy.Symbol):
-    __hash__ = sympy.Symbol.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, int | float):
-            _refuse_branch()
-        return super().__eq__(other)
-
-    def __ne__(self, other: object) -> bool:
-        if isinstance(other, int | float):
-            _refuse_branch()
-        return super().__ne__(other)
-
-    def __bool__(self) -> bool:
-        _refuse_branch()
-        return True
-
-
-def _refuse_branch() -> None:
-    if not sys._getframe(2).f_globals.get("__name__", "").startswith("sympy."):
-        raise TypeError("Python cannot branch on the value of a symbol")
-
-
 class _Names:
     "The symbols of one argument."
 
@@ -90,7 +67,9 @@ class _Lowering:
         if expr is sympy.true or expr is sympy.false:
             return n.const(bool(expr))
         if expr.is_Symbol:
-            raise ValueError(f"the symbol {expr.name!r} is no state, input or parameter")
+            raise ValueError(f"the symbol {expr.name!r} is no state, input or parameter; the time is tsfast.t")
+        if isinstance(expr, LookUp):
+            return _look_up(n, expr.table, self(expr.args[0]))
         if expr.is_number:
             if not expr.is_real or not math.isfinite(expr):
                 raise ValueError(f"the constant {expr} is not a finite real number")
@@ -141,6 +120,7 @@ class _Lowering:
             "Heaviside": lambda: n("where", n("eq", a, n.zero), args[1], n("lt", n.zero, a)),
             "ceiling": lambda: n("neg", n("floor", n("neg", a))),
             "Mod": lambda: n("sub", a, n("mul", args[1], n("floor", n("div", *args)))),
+            "Dot": lambda: n("dot", *args),
             "erfc": lambda: n("sub", n.one, n("erf", a)),
             "And": lambda: reduce(lambda a, b: n("mul", a, b), args),
             "Or": lambda: reduce(lambda a, b: n("where", a, n.one, b), args),
@@ -156,6 +136,13 @@ class _Lowering:
             )
         return rules[name]()
 
+# %% ../../nbs/engine/tracing.ipynb #look-up
+def _look_up(n: GraphBuilder, table: Table, x: int) -> int:
+    segment = n("search", n("data", *table.x.tolist()), x, n.const(-1))
+    rows = (table.origins, *table.coefficients[::-1])
+    origin, value, *lower = (n("pick", n("data", *row.tolist()), segment) for row in rows)
+    return reduce(lambda high, low: n("add", n("mul", high, n("sub", x, origin)), low), lower, value)
+
 # %% ../../nbs/engine/tracing.ipynb #trace
 _THE_SYMPY_WAY = """It is called once, on SymPy symbols, so write
     sympy.sin(x.theta)                          for np.sin, math.sin or torch.sin
@@ -170,10 +157,10 @@ def trace(
     order: Sequence[str] | None = None,  # the names it must return; by default, any
 ) -> tuple[tuple[str, ...], Graph]:
     "The names that `function` returns, and the graph of their values."
-    leaves: dict[sympy.Symbol, Node] = {}
+    leaves: dict[sympy.Symbol, Node] = {t: ("t", 0)}
     arguments = []
-    for leaf, kind, group in zip(LEAVES, ("state", "input", "parameter"), names, strict=True):
-        symbols = {name: _Variable(f"{leaf}{i}", real=True) for i, name in enumerate(group)}
+    for leaf, kind, group in zip("xup", ("state", "input", "parameter"), names, strict=True):
+        symbols = {name: Variable(f"{leaf}{i}", real=True) for i, name in enumerate(group)}
         leaves |= {symbol: (leaf, i) for i, symbol in enumerate(symbols.values())}
         arguments.append(_Names(kind, symbols))
     try:
