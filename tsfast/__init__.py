@@ -15,6 +15,9 @@ __version__ = "0.1.0"
 _HOMES = {
     "System": "systems",
     "Coordinates": "systems",
+    "Table": "engine.terms",
+    "dense": "engine.terms",
+    "t": "engine.terms",
     "fit_parameters": "systems",
     "Record": "tsdata",
     "read_record": "tsdata",
@@ -53,6 +56,9 @@ if TYPE_CHECKING:
     from tsfast.catalog import load as load
     from tsfast.catalog import pretrained as pretrained
     from tsfast.catalog import save as save
+    from tsfast.engine.terms import Table as Table
+    from tsfast.engine.terms import dense as dense
+    from tsfast.engine.terms import t as t
     from tsfast.observer import fit_observer as fit_observer
     from tsfast.pinn import fit_surrogate as fit_surrogate
     from tsfast.systems import Coordinates as Coordinates

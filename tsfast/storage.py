@@ -12,13 +12,13 @@ import os
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor
+
+if TYPE_CHECKING:  # a `System` describes itself with `Saved`, and must import without torch
+    from torch import Tensor
 
 # %% ../nbs/storage.ipynb #saved
 FORMAT_VERSION = 2
@@ -29,7 +29,7 @@ class Saved:
     "What is kept of an object: its settings, its tensors, and the same for each of its parts."
 
     config: dict[str, Any] = field(default_factory=dict)  # JSON; tuples and arrays return as lists
-    tensors: dict[str, Tensor] = field(default_factory=dict)
+    tensors: dict[str, "Tensor"] = field(default_factory=dict)
     parts: dict[str, "Saved"] = field(default_factory=dict)
     objects: dict[str, Any] = field(default_factory=dict)  # parts whose class may be of any kind
     dispensable: tuple[str, ...] = ()  # objects that are left out if they are the user's own code
@@ -37,8 +37,10 @@ class Saved:
     version: int = FORMAT_VERSION  # of the file that it was read from
 
 # %% ../nbs/storage.ipynb #tree
-def _flatten(saved: Saved, flat: dict[str, Tensor], prefix: str = "") -> dict[str, Any]:
+def _flatten(saved: Saved, flat: dict[str, "Tensor"], prefix: str = "") -> dict[str, Any]:
     "The JSON tree of `saved`. Its tensors are copied into `flat`."
+    import torch
+
     if held := set(saved.objects) - set(saved.dispensable):
         raise TypeError(f"the objects {sorted(held)} are not data; save them with tsfast.save")
     keys = {name: prefix + quote(name, safe="") for name in saved.tensors}
@@ -52,7 +54,7 @@ def _flatten(saved: Saved, flat: dict[str, Tensor], prefix: str = "") -> dict[st
     return {"config": saved.config, "tensors": keys, "parts": parts, "kind": saved.kind}
 
 
-def _nest(tree: dict[str, Any], flat: dict[str, Tensor], version: int) -> Saved:
+def _nest(tree: dict[str, Any], flat: dict[str, "Tensor"], version: int) -> Saved:
     tensors = {name: flat[key] for name, key in tree["tensors"].items()}
     parts = {name: _nest(part, flat, version) for name, part in tree["parts"].items()}
     return Saved(tree["config"], tensors, parts, kind=tree.get("kind"), version=version)
@@ -64,7 +66,9 @@ def _as_json(value: Any) -> Any:
     raise TypeError(f"a saved config holds JSON values only, got a {type(value).__name__}")
 
 
-def _digest(kind: str, tree: str, flat: dict[str, Tensor]) -> str:
+def _digest(kind: str, tree: str, flat: dict[str, "Tensor"]) -> str:
+    import torch
+
     digest = hashlib.sha256(f"{kind}\n{tree}".encode())
     for key, tensor in sorted(flat.items()):
         digest.update(f"\n{key} {tensor.dtype} {list(tensor.shape)}".encode())
@@ -98,11 +102,13 @@ def write_saved(
     saved: Saved,
 ) -> None:
     "Write `saved` to one safetensors file, completely or not at all."
-    flat: dict[str, Tensor] = {}
+    from safetensors.torch import save
+
+    flat: dict[str, "Tensor"] = {}
     tree = json.dumps(_flatten(saved, flat), default=_as_json)
     metadata = {"format": "tsfast", "version": str(FORMAT_VERSION), "kind": kind, "tree": tree}
     metadata["sha256"] = _digest(kind, tree, flat)
-    write_atomically(path, safetensors.torch.save(flat, metadata))
+    write_atomically(path, save(flat, metadata))
 
 # %% ../nbs/storage.ipynb #read
 def _check_version(path: str | os.PathLike[str], metadata: dict[str, str]) -> None:

@@ -8,7 +8,7 @@ __all__ = ['Dots', 'forward', 'Sparse', 'sparse_jacobian', 'differentiate', 'alo
 # %% ../../nbs/engine/derivatives.ipynb #imports
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from .graph import ARITY, Graph, GraphBuilder, Node
@@ -109,7 +109,8 @@ class Sparse(NamedTuple):
     columns: list[int]
 
 
-def sparse_jacobian(graph: Graph, variables: Sequence[Node]) -> Sparse:
+@lru_cache(32)
+def sparse_jacobian(graph: Graph, variables: tuple[Node, ...]) -> Sparse:
     "The derivatives of `graph` by leaves such as `('x', 0)`."
     n = GraphBuilder()
     found = forward(n, graph, {leaf: {j: n.one} for j, leaf in enumerate(variables)})

@@ -32,7 +32,9 @@ from .values import FLOAT, INT
 class Run:
     "The pieces of the solver, for the run `index` of a job."
 
-    def __init__(self, code: Code, problem: Problem, stiff: Rosenbrock | None, job: Job, index: Any) -> None:
+    def __init__(
+        self, code: Code, problem: Problem, stiff: Rosenbrock | None, job: Job, index: Any
+    ) -> None:
         self.code, self.problem, self.job = code, problem, job
         self.out, self.u, self.times = (job.data(name, index) for name in ("out", "u", "times"))
         self.start, self.step = job.data("start", index)[0], Step(code, problem)
@@ -125,7 +127,9 @@ def _resize(run: Run, ratio: Any) -> None:
     if run.stiff and run.stiff.method.order == 4:
         with code.when(s.stiff):
             found.factor = 0.9 / code.intrinsic("sqrt", code.intrinsic("sqrt", ratio))
-    size = run.step.clock.h * code.max(code.min(found.factor, code.select(s.rejected, 1.0, 6.0)), 0.1)
+    size = run.step.clock.h * code.max(
+        code.min(found.factor, code.select(s.rejected, 1.0, 6.0)), 0.1
+    )
     s.proposal = code.select(found.factor > 6, code.max(s.proposal, size), size)
 
 # %% ../../nbs/engine/integrator.ipynb #attempt
@@ -164,7 +168,9 @@ def _attempt(run: Run, passes: Any) -> Any:
             run.stiff.attempt()
     run.tolerance.update()
     trial = code.variables(ratio=_ratio(run, step.error), end=1.0, cut=False, moved=False)
-    affordable = (2 * s.attempts.to(FLOAT) < job.max_steps) & (step.clock.h > 1e-9 * step.clock.sample)
+    affordable = (2 * s.attempts.to(FLOAT) < job.max_steps) & (
+        step.clock.h > 1e-9 * step.clock.sample
+    )
     follows = affordable & (job.follows_small > 0)
     with code.when(follows):
         trial.ratio = regrowth_ratio(run.tolerance, trial.ratio)
@@ -175,13 +181,18 @@ def _attempt(run: Run, passes: Any) -> Any:
             creep(run.tolerance)
         with code.when(((trial.ratio <= 1) | broken) & ~run.events.state.sliding):
             verdict = run.guard.check(trial.ratio, trial.end, follows & ~broken)
-            trial.ratio, trial.moved = code.select(broken, trial.ratio, verdict.ratio), verdict.moved
+            trial.ratio, trial.moved = (
+                code.select(broken, trial.ratio, verdict.ratio),
+                verdict.moved,
+            )
     return trial
 
 # %% ../../nbs/engine/integrator.ipynb #reject
 def _reject(run: Run, trial: Any) -> None:
     code, s, step, broken = run.code, run.state, run.step, trial.ratio > 1e308
-    with code.when((s.proposal < 4e-16 * step.clock.tau) | (s.proposal < 1e-40 * step.clock.sample)):
+    with code.when(
+        (s.proposal < 4e-16 * step.clock.tau) | (s.proposal < 1e-40 * step.clock.sample)
+    ):
         s.status = code.select(broken, NOT_FINITE, STEP_VANISHED)
     with code.when(broken):
         s.stale, run.events.state.unlocked = True, run.events.n_switches > 0
@@ -234,13 +245,17 @@ def _choose_method(run: Run) -> None:
         with code.when(was_stiff & ~run.events.state.sliding):
             s.votes += 1
             with code.when((s.votes & 7) == 0):
-                s.stiff = ~(code.min(s.proposal, s.span) * fastest_rate(run.stiff, run.tolerance.atol) < 1)
+                s.stiff = ~(
+                    code.min(s.proposal, s.span) * fastest_rate(run.stiff, run.tolerance.atol) < 1
+                )
     s.votes = code.select(s.stiff == was_stiff, s.votes, 0)
 
 # %% ../../nbs/engine/integrator.ipynb #accept
 def _accept(run: Run, trial: Any, goal: Any) -> None:
     code, s, step, events = run.code, run.state, run.step, run.events
-    reached = code.select(trial.end < 1, code.min(step.clock.tau + trial.end * step.clock.h, goal), goal)
+    reached = code.select(
+        trial.end < 1, code.min(step.clock.tau + trial.end * step.clock.h, goal), goal
+    )
     with code.when((run.job.method == AUTO) & ~trial.cut):
         _choose_method(run)
     if events.n_switches:
@@ -295,7 +310,9 @@ def integrate(run: Run) -> None:
         s.status = code.select(spent & (s.status == RUNNING), TOO_MANY_STEPS, s.status)
 
 
-def compile_solver(equations: Equations, stiff: Rosenbrock | None, tangent: bool, lanes: int) -> Native:
+def compile_solver(
+    equations: Equations, stiff: Rosenbrock | None, tangent: bool, lanes: int
+) -> Native:
     "The function that carries out a job, `lanes` runs at a time."
     problem = Problem(equations, stiff is not None, tangent)
     code = Code(lanes, problem.is_small)

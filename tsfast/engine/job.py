@@ -15,7 +15,13 @@ from .values import INT
 # %% ../../nbs/engine/job.ipynb #fields
 DATA = ("out", "u", "p", "times", "start", "status")
 SETTINGS = ("first_order_hold", "method", "max_steps", "rtol", "follows_small")
-FIELDS = ("first", "last", "rows", *(f"{name}{end}" for name in DATA for end in ("", "_stride")), *SETTINGS)
+FIELDS = (
+    "first",
+    "last",
+    "rows",
+    *(f"{name}{end}" for name in DATA for end in ("", "_stride")),
+    *SETTINGS,
+)
 PER_STATE = ("atol", "groups", "leaves_levels")
 AUTO, NONSTIFF, STIFF = range(3)
 SOLVED, NEEDS_STIFF, NOT_FINITE, STEP_VANISHED, TOO_MANY_STEPS, RUNNING = range(6)

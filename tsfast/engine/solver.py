@@ -80,7 +80,8 @@ class Solver:
     def __init__(self, *key: Any) -> None:
         self.key, (rhs, monitor, states, inputs, n_params) = key, key
         ranges = [np.reshape(ends, (-1, 2)) for ends in (states, inputs)]
-        self.boundaries, self.half = Boundaries(rhs, *ranges), np.ptp(ranges[0], axis=1) / 2
+        self.half, self.input_half = (np.ptp(ends, axis=1) / 2 for ends in ranges)
+        self.boundaries = Boundaries(rhs, *ranges)
         surfaces = self.boundaries.surfaces
         self.equations = Equations(rhs, monitor, surfaces, ranges[0], len(inputs), n_params)
         self._growth = lru_cache(16)(self.boundaries.growth)

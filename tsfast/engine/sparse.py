@@ -156,7 +156,9 @@ class LinearSystem:
         size, self.code = len(pattern.columns), code
         self.lu, self.shift, row = code.array(size), code.array(1), code.array(n)
         if work + size <= _WRITTEN_OUT:
-            first = Emitter(code, _traced(partial(factorise, range, pattern), (len(rows), 1, size, n)))
+            first = Emitter(
+                code, _traced(partial(factorise, range, pattern), (len(rows), 1, size, n))
+            )
             second = Emitter(code, _traced(partial(substitute, range, pattern), (size, n, n)))
             self._factorise = lambda j: first({"x": j, "u": self.shift}, self.lu)
             self.solve = lambda b, x: second({"x": self.lu, "u": b}, x)

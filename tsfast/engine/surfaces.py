@@ -144,7 +144,9 @@ class Guard(Probe):
         graph, code = self.step.problem.graphs["surfaces"], self.code
         self.before, self.after = (self.step.room("surfaces") for _ in range(2))
         found = enumerate(zip(graph.results, states_read(graph), strict=True))
-        levels = [(j, *read) for j, (r, read) in found if len(read) == 1 and graph.nodes[r][0] != "x"]
+        levels = [
+            (j, *read) for j, (r, read) in found if len(read) == 1 and graph.nodes[r][0] != "x"
+        ]
         self.levels, self.owners = (Constants(code, [pair[k] for pair in levels]) for k in (0, 1))
         self.errors = code.array(len(levels))  # of the owners that are close to their level
 

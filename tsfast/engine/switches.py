@@ -59,8 +59,10 @@ class _Switches:
             else:
                 sign = n("sub", n("lt", n.zero, value), n("lt", value, n.zero))
                 mode = n("where", free, sign, stored)
-                low, high = (n("mul", n("lt", *pair), n.const(far)) for pair, far in
-                    [((mode, n.zero), -FAR), ((n.zero, mode), FAR)])
+                low, high = (
+                    n("mul", n("lt", *pair), n.const(far))
+                    for pair, far in [((mode, n.zero), -FAR), ((n.zero, mode), FAR)]
+                )
             self.found[key] = Switch(value, mode, width, stored, low, high)
         return self.found[key]
 

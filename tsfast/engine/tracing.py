@@ -67,7 +67,9 @@ class _Lowering:
         if expr is sympy.true or expr is sympy.false:
             return n.const(bool(expr))
         if expr.is_Symbol:
-            raise ValueError(f"the symbol {expr.name!r} is no state, input or parameter; the time is tsfast.t")
+            raise ValueError(
+                f"the symbol {expr.name!r} is no state, input or parameter; the time is tsfast.t"
+            )
         if isinstance(expr, LookUp):
             return _look_up(n, expr.table, self(expr.args[0]))
         if expr.is_number:
@@ -141,7 +143,9 @@ def _look_up(n: GraphBuilder, table: Table, x: int) -> int:
     segment = n("search", n("data", *table.x.tolist()), x, n.const(-1))
     rows = (table.origins, *table.coefficients[::-1])
     origin, value, *lower = (n("pick", n("data", *row.tolist()), segment) for row in rows)
-    return reduce(lambda high, low: n("add", n("mul", high, n("sub", x, origin)), low), lower, value)
+    return reduce(
+        lambda high, low: n("add", n("mul", high, n("sub", x, origin)), low), lower, value
+    )
 
 # %% ../../nbs/engine/tracing.ipynb #trace
 _THE_SYMPY_WAY = """It is called once, on SymPy symbols, so write

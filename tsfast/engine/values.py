@@ -165,7 +165,9 @@ class Block(Typed):
 
     def binary(self, instruction: str, a: Any, b: Any) -> Value:
         kind, wide = self.common(a, b)
-        name = self.emit(f"{instruction} {self.operand(a, kind, wide)}, {self.spell(b, kind, wide)}")
+        name = self.emit(
+            f"{instruction} {self.operand(a, kind, wide)}, {self.spell(b, kind, wide)}"
+        )
         return Value(self, name, BOOL if "cmp" in instruction else kind, wide)
 
     def select(self, condition: Any, a: Any, b: Any) -> Any:

@@ -8,13 +8,27 @@ __all__ = ['System', 'Coordinates', 'fit_parameters', 'ParameterFit', 'mass_spri
            'quasi_steady_gas']
 
 # %% ../../nbs/systems/index.ipynb #imports
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from .coordinates import Coordinates
 from .digester.constants import Substrate
 from .digester.coordinates import Adm1Coordinates, quasi_steady_gas
 from .digester.model import adm1, nominal_feed, operating_point
-from .fitting.fit import ParameterFit, fit_parameters
 from .mechanics import duffing, friction_arm, mass_chain, mass_spring_damper, pendulum
 from .system import System
+
+# %% ../../nbs/systems/index.ipynb #lazy
+def _fitter(name: str) -> Any:
+    if name not in ("ParameterFit", "fit_parameters"):
+        raise AttributeError(f"module 'tsfast.systems' has no attribute {name!r}")
+    return getattr(import_module("tsfast.systems.fitting.fit"), name)
+
+
+if TYPE_CHECKING:
+    from tsfast.systems.fitting.fit import ParameterFit, fit_parameters
+else:
+    __getattr__ = _fitter
 
 # %% ../../nbs/systems/index.ipynb #all
 _all_ = [

@@ -8,16 +8,24 @@ __all__ = ['MAX_STATES', 'Equations', 'Scenarios', 'supply', 'Declared', 'System
 # %% ../../nbs/systems/system.ipynb #imports
 import copy
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from functools import cached_property, partial
 from inspect import signature
 from typing import Any, Self
 
 import numpy as np
-import torch
 
-from ..arrays import as_array, as_channels, interval, known_names, like, require_finite
-from ..engine.backends import latex_lines, name_to_latex
+from tsfast.arrays import (
+    as_array,
+    as_channels,
+    interval,
+    is_tensor,
+    known_names,
+    like,
+    require_finite,
+)
 from ..engine.graph import Graph
+from ..engine.latex import latex_lines, name_to_latex
+from ..engine.solver import Runs, Solver, report_failures, solver_for
 from ..engine.tracing import trace
 from ..storage import Saved
 from tsfast.systems.coordinates import (
@@ -27,11 +35,13 @@ from tsfast.systems.coordinates import (
     positive_coordinates,
     trace_coordinates,
 )
-from .points import Params, evaluate, merge_params
-from .runs import Runs, Solver, gather_runs
+from .linear import Linearization
+from .points import Params, evaluate, jacobian_at, merge_params
+from .quick_step import Pool, ReadyStep
+from .runs import gather_runs
 
 # %% ../../nbs/systems/system.ipynb #checks
-MAX_STATES = 1000
+MAX_STATES = 5000
 Equations = Callable[[Any, Any, Any], Mapping[str, Any]]
 Scenarios = Callable[..., tuple[Any, Any, Params]]
 
@@ -81,7 +91,7 @@ class Declared:
         if not 1 <= len(self.states) <= MAX_STATES:
             raise ValueError(f"states must hold 1 to {MAX_STATES} entries, got {len(self.states)}")
         self.state_names, self.input_names = tuple(self.states), tuple(self.inputs)
-        self.param_names = tuple(self.params)
+        self.param_names, self._ready = tuple(self.params), Pool()
         self.name, self.units, self.time_unit = name, dict(units or {}), time_unit
 
     @property
@@ -103,6 +113,7 @@ class Declared:
         "A copy with other parameter values. Nothing is traced or compiled again."
         known_names("params", params, self.param_names)
         changed = copy.copy(self)
+        changed._ready = Pool()
         changed.params = self.params | _named("params", params, _constant)
         return changed
 
@@ -135,12 +146,9 @@ class Declared:
         "The states that coordinates `[..., n]` or `[..., n_leading]` stand for."
         names = self.coordinates.names if self.coordinates else self.state_names
         if np.shape(z)[-1:] == (self.n_leading,) != (len(names),):
-            zeros = np.zeros((*np.shape(z)[:-1], len(names) - self.n_leading))
-            z = (
-                torch.cat([z, like(zeros, z)], -1)
-                if torch.is_tensor(z)
-                else np.append(z, zeros, -1)
-            )
+            z = z if is_tensor(z) else as_array("z", z)
+            z = z[..., np.arange(len(names)) % self.n_leading]
+            z[..., self.n_leading :] = 0
         z = as_channels("z", z, names, "...", keep_tensor=True)
         return convert(self.coordinates.decode, z, self.params) if self.coordinates else z
 
@@ -171,7 +179,6 @@ class System(Declared):
         outputs = outputs or (lambda x, u, p: {name: x[name] for name in self.state_names})
         self.output_names, self.output_graph = trace(outputs, names, "outputs")
         monitored, self.monitor_graph = trace(monitor or (lambda x, u, p: {}), names, "monitor")
-        self.solver = Solver(self.rhs_graph, self.monitor_graph, self.states, self.inputs)
         if not self.output_names:
             raise ValueError("outputs must return at least one value")
         if len(self.monitor_graph.results) != 2 * len(monitored):
@@ -195,6 +202,16 @@ class System(Declared):
         outputs = zip(self.output_names, graph.results, strict=True)
         return tuple(k for k, node in outputs if k in self.angles or graph.nodes[node] in leaves)
 
+    @property
+    def reads_time(self) -> bool:
+        "Whether the equations or the outputs hold `tsfast.t`."
+        return "t" in self.rhs_graph.kinds or "t" in self.output_graph.kinds
+
+    @cached_property
+    def solver(self) -> Solver:
+        ranges = tuple(self.states.values()), tuple(self.inputs.values())
+        return solver_for(self.rhs_graph, self.monitor_graph, *ranges, len(self.params))
+
     def simulate(
         self,
         x0: Any,  # [n] or [batch, n], or a dict by name
@@ -203,6 +220,8 @@ class System(Declared):
         hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
         params: Params = None,  # name -> a number, or one for each sample of the batch
         *,
+        t: Any = None,  # [time] or [batch, time]: uneven sample times, in place of dt
+        t0: Any = 0.0,  # what tsfast.t is at row 0, to go on with an earlier run; or [batch]
         n_samples: int | None = None,  # the number of rows, for a system without inputs
         rtol: float = 1e-6,  # the error in a step, as a share of |x| or of the range if that is less
         atol: Any = None,  # an error that never matters, a number or [n]; by default from the ranges
@@ -210,16 +229,19 @@ class System(Declared):
         max_steps: int = 100_000,  # the most solver steps within one sample
         on_failure: str = "raise",  # "nan" fills a failed run with NaN from where it failed
     ) -> Any:
-        "The state at every sample, `[..., time, n]`; row 0 is `x0`. It carries no gradient."
-        runs = self.gather(x0, u, params, n_samples)
-        settings = {"rtol": rtol, "atol": atol, "method": method, "max_steps": max_steps}
-        states = self.solver.solve(runs, dt, hold, on_failure, **settings)
+        "The state at every sample, `[..., time, n]`; row 0 is `x0`. Tensors keep their gradients."
+        runs = self.gather(x0, u, params, dt=dt, t=t, t0=t0, n_samples=n_samples)
+        settings: Any = dict(hold=hold, rtol=rtol, atol=atol, method=method, max_steps=max_steps)
+        states, status = self.solver.solve(runs, **settings)
+        report_failures(states, status, runs.times, self.state_names, on_failure)
+        if _needs_gradient(x0, u, params, dt, t, t0):
+            states = _differentiable(self, runs, states, x0, u, params, (dt, t, t0), settings)
         return like(states if runs.batched else states[0], x0, u, params)
 
-    def gather(self, x0: Any, u: Any, params: Params, n_samples: int | None = None) -> Runs:
-        "The arguments of a simulation, checked and laid out for the kernels."
+    def gather(self, x0: Any, u: Any, params: Params, **timing: Any) -> Runs:
+        "The arguments of a simulation, checked and laid out for the solver."
         p = self.param_array(params)
-        return gather_runs(x0, u, p, n_samples, self.state_names, self.input_names)
+        return gather_runs(x0, u, p, self.state_names, self.input_names, **timing)
 
     def step(
         self,
@@ -228,35 +250,55 @@ class System(Declared):
         dt: float | None = None,
         u_next: Any = None,  # the input at the end of the step, for a first-order hold
         params: Params = None,
+        *,
+        t0: Any = None,  # the time of `x`, for equations that read it
         **settings: Any,  # the solver settings of `simulate`
     ) -> Any:
         "The state one sample later."
-        ends = (u, u if u_next is None else u_next)
-        rows = np.broadcast_arrays(*(as_channels("u", v, self.input_names, "...") for v in ends))
-        run = self.simulate(x, np.stack(rows, axis=-2), dt, "foh", params, **settings)
-        return like(run[..., 1, :], x, u, params)
+        if t0 is None and "t" in self.rhs_graph.kinds:
+            raise ValueError("t0 is missing; these equations read the time, tsfast.t")
+        t0 = 0.0 if t0 is None else t0
+        if (
+            params is None
+            and not settings
+            and (quick := _quick_step(self, x, u, dt, u_next, t0)) is not None
+        ):
+            return quick
+        given = (u, u if u_next is None else u_next)
+        start, end = (as_channels("u", v, self.input_names, "...", keep_tensor=True) for v in given)
+        run = self.simulate(x, _two_rows(start, end), dt, "foh", params, t0=t0, **settings)
+        return run[..., 1, :]
 
-    def rhs(self, x: Any, u: Any = None, params: Params = None) -> Any:
-        "dx/dt at `x [..., n]` and `u [..., m]`. With tensors it is differentiable."
-        return self._evaluate(self.rhs_graph, x, u, params)
+    def rhs(self, x: Any, u: Any = None, params: Params = None, *, t: Any = None) -> Any:
+        "dx/dt at `x [..., n]`, `u [..., m]` and `t [...]`. With tensors it is differentiable."
+        return self._evaluate(x, u, params, t, self.rhs_graph)
 
-    def observe(self, x: Any, u: Any = None, params: Params = None) -> Any:
-        "The outputs, `[..., n_outputs]`. `u` may be left out if no output reads it."
-        return self._evaluate(self.output_graph, x, u, params)
+    def observe(self, x: Any, u: Any = None, params: Params = None, *, t: Any = None) -> Any:
+        "The outputs, `[..., n_outputs]`. `u` and `t` may be left out if no output reads them."
+        return self._evaluate(x, u, params, t, self.output_graph)
 
-    def jacobian(self, x: Any, u: Any = None, params: Params = None) -> Any:
+    def jacobian(self, x: Any, u: Any = None, params: Params = None, *, t: Any = None) -> Any:
         "The exact derivatives of `rhs` by the states and then the inputs, `[..., n, n + m]`."
-        flat = self._evaluate(self.solver.jacobian, x, u, params)
-        return flat.reshape(*flat.shape[:-1], len(self.states), len(self.states) + len(self.inputs))
+        at = partial(self._evaluate, x, u, params, t)
+        return jacobian_at(self.rhs_graph, len(self.states), len(self.inputs), at)
 
-    def _evaluate(self, graph: Graph, x: Any, u: Any, params: Params) -> Any:
-        if u is None and not any(node[0] == "u" for node in graph.nodes):
-            u = np.zeros(len(self.inputs))
+    def linearize(
+        self, x: Any, u: Any = None, params: Params = None, *, t: Any = None
+    ) -> Linearization:
+        "The matrices A, B, C and D at a point, in continuous time."
+        at, n, m = partial(self._evaluate, x, u, params, t), len(self.states), len(self.inputs)
+        rates, outputs = (jacobian_at(g, n, m, at) for g in (self.rhs_graph, self.output_graph))
+        return Linearization.of(
+            rates, outputs, self.state_names, self.input_names, self.output_names
+        )
+
+    def _evaluate(self, x: Any, u: Any, params: Params, t: Any, graph: Graph) -> Any:
+        u = np.zeros(len(self.inputs)) if u is None and "u" not in graph.kinds else u
         x = as_channels("x", x, self.state_names, "...", keep_tensor=True)
         u = as_channels("u", u, self.input_names, "...", keep_tensor=True)
-        if not (torch.is_tensor(x) or torch.is_tensor(u)):
+        if not (is_tensor(x) or is_tensor(u)):
             require_finite("u", u, self.input_names)
-        return evaluate(graph, x, u, self.params, params)
+        return evaluate(graph, x, u, self.params, params, t)
 
     def to_saved(self) -> Saved:
         return _to_saved(self)
@@ -272,6 +314,61 @@ class System(Declared):
 
     def _repr_latex_(self) -> str:
         return _as_latex(self)
+
+# %% ../../nbs/systems/system.ipynb #ways
+def _quick_step(system: System, *arguments: Any) -> np.ndarray | None:
+    try:
+        ready = system._ready.pop()
+    except IndexError:
+        ready = None
+    if ready is None or ready.params != system.params:
+        ready = ReadyStep(system.solver, system.params, system.param_array())
+    result = ready(*arguments)
+    if not ready.status[0]:  # or else the next one may need the stiff method
+        system._ready.append(ready)
+    return result
+
+
+def _two_rows(start: Any, end: Any) -> Any:
+    "Two samples of the inputs as one series, `[..., 2, m]`."
+    if not (is_tensor(start) or is_tensor(end)):
+        return np.stack(np.broadcast_arrays(start, end), -2)
+    import torch
+
+    return torch.stack(torch.broadcast_tensors(*(like(v, start, end) for v in (start, end))), -2)
+
+
+def _needs_gradient(*arguments: Any) -> bool:
+    leaves = (v for a in arguments for v in (a.values() if isinstance(a, Mapping) else [a]))
+    return any(getattr(leaf, "requires_grad", False) for leaf in leaves)
+
+
+def _differentiable(
+    system: System,
+    runs: Runs,
+    states: Any,
+    x0: Any,
+    u: Any,
+    params: Params,
+    times: Any,
+    settings: Any,
+) -> Any:
+    import torch
+
+    from tsfast.systems.gradients import with_gradients
+
+    if _needs_gradient(*times) and torch.is_grad_enabled():
+        raise ValueError("dt, t and t0 get no gradient; detach them, or scale f by a parameter")
+    x0 = as_channels("x0", x0, system.state_names, "batch?", keep_tensor=True)
+    u = (
+        as_channels("u", u, system.input_names, "batch? time", keep_tensor=True)
+        if system.inputs
+        else None
+    )
+    wanted = {
+        system.param_names.index(k): v for k, v in (params or {}).items() if _needs_gradient(v)
+    }
+    return with_gradients(system.solver, runs, states, x0, u, wanted, **settings)
 
 # %% ../../nbs/systems/system.ipynb #saving
 _GRAPHS = ("rhs", "output", "monitor")
@@ -307,7 +404,6 @@ def _restore(system: System, saved: Saved) -> None:
     n_rhs, n_outputs, n_monitor = (len(graph.results) for graph in graphs)
     if (n_rhs, n_outputs, n_monitor % 2) != (n, len(system.output_names), 0):
         raise ValueError("the stored equations do not match the stored states and outputs")
-    system.solver = Solver(system.rhs_graph, system.monitor_graph, system.states, system.inputs)
     channels, stored = system.state_names + system.output_names, config["coordinates"]
     system.positive = tuple(system.state_names[i] for i in config["positive"])
     system.angles = tuple(channels[i] for i in config["angles"])
