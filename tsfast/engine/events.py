@@ -45,7 +45,7 @@ class Watch:
         values = [sample[j] for sample in self.samples]
         for before, here, after in zip(values, values[1:], values[2:], strict=False):
             bend = abs(before - 2 * here + after)
-            yield self.code.select(2 * bend > abs(after - before), bend, 0.0)
+            yield self.code.select(3 * bend > abs(after - before), bend, 0.0)
 
     def survey(self) -> Any:
         "Fill the samples. Returns how much too long the step is to trust them."
@@ -66,7 +66,8 @@ class Watch:
             gaps = [self.gap(j, sample) for sample in self.samples]
             for k, bend in enumerate(self._turns(j), 1):
                 inside = (gaps[k - 1] >= 0) & (gaps[k] >= 0) & (gaps[k + 1] >= 0)
-                inside &= (self.reach[j] > self.noise(j)) | (k > 1)  # it may just have come in
+                leaving = (gaps[k - 1] <= gaps[k]) & (gaps[k] <= gaps[k + 1])
+                inside &= ~leaving | (self.reach[j] > self.noise(j))  # it has only just come in
                 note(inside & (bend > self.noise(j)), bend / gaps[k])
         for j in code.range(switches, switches + dips):
             for sample, bend in zip(self.samples[1:], self._turns(j), strict=False):

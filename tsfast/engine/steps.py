@@ -170,13 +170,13 @@ class Stiff:
             c1[i], c2[i], c3[i], c4[i] = step.new[i] - step.x[i], two, three + four, -four
 
     def error_between(self) -> Array:
-        "The error of the polynomial at the middle of the step."
-        step, (c1, _, c3, _), per_h = self.step, self.step.dense, 1 / self.step.clock.h
+        "The error of the polynomial a quarter of the way through the step."
+        step, rates = self.step, [r / self.step.clock.h for r in (1, 0.5, 0.3125, 0.1875)]
         with self.code.all_lanes():
-            self.point.fill(step.between(0.5))
-            step.at(0.5)
+            self.point.fill(step.between(0.25))
+            step.at(0.25)
             step.evaluate("rates", self.point, self.flow)
-            self.right.fill(lambda i: self.flow[i] - (c1[i] + 0.25 * c3[i]) * per_h)
+            self.right.fill(lambda i: self.flow[i] - step.combine(i, 0.0, rates, step.dense))
             self.system.solve(self.right, self.point)
             step.at(1.0)
         return self.point

@@ -47,6 +47,17 @@ _COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": 
 _RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan", "sech": "cosh", "coth": "tanh"}
 
 
+def _rejoined(product: Any) -> Any:
+    "SymPy makes 1e1446 exp(-1000 x) of exp(3330 - 1000 x). This puts the number back inside."
+    number, factors = product.as_coeff_mul(rational=False)
+    powers = [factor for factor in factors if isinstance(factor, sympy.exp)]
+    if not powers or 1e-3 < abs(number) < 1e3:
+        return product
+    power = sympy.exp(powers[0].args[0] + sympy.log(abs(sympy.Float(number))), evaluate=False)
+    others = (factor for factor in factors if factor is not powers[0])
+    return sympy.Mul(sympy.sign(number), power, *others, evaluate=False)
+
+
 class _Lowering:
     "Turns SymPy expressions into nodes, visiting each distinct subexpression once."
 
@@ -79,6 +90,7 @@ class _Lowering:
         if expr.is_Add:
             return self.fold("add", expr.args, n.zero)
         if expr.is_Mul:
+            expr = _rejoined(expr)
             below = [a for a in expr.args if a.is_Pow and a.exp.is_Number and a.exp < 0]
             above = self.fold("mul", [a for a in expr.args if a not in below], n.one)
             return n("div", above, self.fold("mul", [a.base**-a.exp for a in below], n.one))
