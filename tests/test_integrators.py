@@ -23,7 +23,7 @@ from tsfast.systems import pendulum
 
 # The settings that choose each method, with its order at the ends of a step and between them.
 METHODS = {
-    "Dormand-Prince": ({"method": "nonstiff", "rtol": 1e-6}, 5),
+    "Tsitouras": ({"method": "nonstiff", "rtol": 1e-6}, 5),
     "Rodas5P": ({"method": "stiff", "rtol": 1e-6}, 5),
     "RODAS4": ({"method": "stiff", "rtol": 2e-5}, 4),
 }

@@ -69,6 +69,8 @@ def is_tensor(value: Any) -> bool:
 
 def as_array(name: str, value: Any) -> np.ndarray:
     "`value` as a float64 array, detached from any graph and device."
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return value
     if is_tensor(value):
         return value.detach().cpu().double().numpy()
     if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
@@ -149,7 +151,7 @@ def as_channels(
     if value is None and channels:
         raise ValueError(f"{name} is missing; expected values for {list(channels)}")
     value = row_as_dict(() if value is None else value, channels)
-    if isinstance(value, Mapping) or hasattr(value, "columns"):
+    if type(value) is not np.ndarray and (isinstance(value, Mapping) or hasattr(value, "columns")):
         value = _stack(name, value, channels, missing, keep_tensor)
     elif not (keep_tensor and is_tensor(value)):
         value = as_array(name, value)

@@ -8,6 +8,7 @@ __all__ = ['Array', 'Variables', 'Memory', 'Constants', 'Flow', 'Code']
 # %% ../../nbs/engine/code.ipynb #imports
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 from .values import BOOL, FLOAT, INT, Block, Value
@@ -70,25 +71,20 @@ class Memory:
     def __init__(self, address: Value) -> None:
         self.code, self.address = address.code, address
 
-    def _place(self, index: Any) -> tuple[str, bool]:
-        byte = self.address + 8 * index
-        kind = self.code.type("ptr", byte.wide)
-        return f"{kind} {self.code.emit(f'inttoptr {byte.typed} to {kind}')}", byte.wide
+    def _pointer(self, address: str) -> str:
+        return f"ptr {self.code.emit(f'inttoptr {address} to ptr')}"
 
     def __getitem__(self, index: Any) -> Value:
-        code, (place, wide) = self.code, self._place(index)
-        if not wide:
-            return Value(code, code.emit(f"load double, {place}, align 8"), FLOAT, False)
-        rest = "i32 8", code.operand(True, BOOL, True), f"{code.type(FLOAT, True)} poison"
-        return code.call(f"llvm.masked.gather.v{code.lanes}f64.v{code.lanes}p0", [place, *rest])
+        code, places = self.code, self.code.split(self.address + 8 * index)
+        return code.join([code.emit(f"load double, {self._pointer(place)}") for place in places])
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        code, (place, wide) = self.code, self._place(index)
-        if not wide:
-            return code.add(f"store {code.operand(value, FLOAT, False)}, {place}, align 8")
-        mask = code.operand(True if code.mask is None else code.mask, BOOL, True)
-        arguments = [code.operand(value, FLOAT, True), place, "i32 8", mask]
-        code.call(f"llvm.masked.scatter.v{code.lanes}f64.v{code.lanes}p0", arguments, "void")
+        code, address = self.code, self.address + 8 * index
+        if code.mask is not None:  # the other lanes write to a place that no one reads
+            nowhere = code.emit(f"ptrtoint ptr {code.reserve(FLOAT)} to i64")
+            address = code.select(code.mask, address, Value(code, nowhere, INT, False))
+        for place, own in zip(code.split(address), cycle(code.split(value)), strict=False):
+            code.add(f"store {own}, {self._pointer(place)}")
 
 
 class Constants:
@@ -134,13 +130,14 @@ class Flow(Block):
         return self._masked(None)
 
     @contextmanager
-    def when(self, condition: Any) -> Iterator[None]:
-        "The block runs for the lanes in which `condition` holds."
+    def when(self, condition: Any, rare: bool = False) -> Iterator[None]:
+        "The block runs for the lanes in which `condition` holds. A `rare` one is kept out of the way."
         mask, inside, after = self.mask, self.label(), self.label()
+        odds = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rare
         if isinstance(condition, Value) and condition.wide:
             mask = condition if mask is None else condition & mask
             condition = self.any(mask)
-        self.add(f"br {self.operand(condition, BOOL, False)}, label %{inside}, label %{after}")
+        self.add(f"br {self.operand(condition, BOOL, False)}, label %{inside}, label %{after}{odds}")
         self.add(f"{inside}:")
         with self._masked(mask):
             yield
@@ -202,6 +199,13 @@ class Code(Flow):
 
     def variables(self, **first: Any) -> Any:
         return Variables(self, **first)
+
+    def largest(self, n: int, entry: Callable[[Any], Value]) -> Value:
+        "The largest size among `entry(i)`, or NaN if there is one."
+        found = self.variables(bits=0)
+        for i in self.range(n):  # sizes keep their order as whole numbers, and this vectorises
+            found.bits = self.max(abs(entry(i)).to(INT, bits=True), found.bits)
+        return found.bits.to(FLOAT, bits=True)
 
     def run(self, key: Hashable, body: Callable[..., None], *arrays: Array) -> None:
         "`body(*arrays)` for all lanes. Unless it is inlined, it is written once for each `key`."

@@ -6,11 +6,14 @@
 __all__ = ['UNDERFLOW', 'Tolerance', 'regrowth_ratio']
 
 # %% ../../nbs/engine/control.ipynb #imports
+import math
+from functools import partial
 from typing import Any
 
 from .code import Array, Constants
 from .job import Job
 from .problem import Step
+from .values import INT
 
 # %% ../../nbs/engine/control.ipynb #tolerance
 UNDERFLOW = 700  # so many e-folds take any float to zero
@@ -37,7 +40,7 @@ class Tolerance:
         return self.atol[i] + code.max(relative, 1e-14 * size)  # floats allow no less
 
     def update(self) -> None:
-        "Also sets `nudge`: a change of each state that is within tolerance, yet far above rounding."
+        "Also sets `nudge`: a change of each state within its tolerance, yet far above rounding."
         step, code = self.step, self.code
         for i in code.range(step.n):
             self.allowed[i] = allowed = self.of(i, step.x[i], step.new[i])
@@ -47,24 +50,21 @@ class Tolerance:
     def ratio(self, error: Array) -> Any:
         "The largest ratio of an error to its tolerance; infinite if anything is not finite."
         step, code = self.step, self.code
-        found = code.variables(worst=0.0, total=0.0)
+        finite = partial(code.min, b=math.inf)
 
-        def note(ratio: Any, *others: Any) -> None:
-            found.worst, found.total = (
-                code.max(ratio, found.worst),
-                found.total + sum(others, ratio),
-            )
+        def of_state(i: Any) -> Any:
+            return error[i] / self.allowed[i] + 0 * (step.new[i] + step.new_slope[i])
 
-        for i in code.range(step.n):
-            note(abs(error[i]) / self.allowed[i], step.new[i], 0 * step.new_slope[i])
-        if len(self.monitored[0]):
-            self.lower.fill(lambda i: step.new[i] - error[i])
-            for point, values in zip((step.new, self.lower), self.monitored, strict=True):
-                step.evaluate("monitor", point, values)
-            (upper, lower), rtol = self.monitored, code.max(self.job.rtol, 1e-8)
-            for j in code.range(len(upper) // 2):
-                note(abs((upper[2 * j] - lower[2 * j]) / (rtol * upper[2 * j + 1])))
-        return code.select(abs(found.total) < 1e308, found.worst, float("inf"))
+        def of_monitored(j: Any) -> Any:
+            return (upper[2 * j] - lower[2 * j]) / (code.max(self.job.rtol, 1e-8) * upper[2 * j + 1])
+
+        worst, (upper, lower) = finite(code.largest(step.n, of_state)), self.monitored
+        if not len(upper):
+            return worst
+        self.lower.fill(lambda i: step.new[i] - error[i])
+        step.evaluate("monitor", step.new, upper)
+        step.evaluate("monitor", self.lower, lower)
+        return code.max(finite(code.largest(len(upper) // 2, of_monitored)), worst)
 
 # %% ../../nbs/engine/control.ipynb #small
 def regrowth_ratio(tolerance: Tolerance, worst: Any) -> Any:
@@ -72,7 +72,7 @@ def regrowth_ratio(tolerance: Tolerance, worst: Any) -> Any:
     step, code, job, share = tolerance.step, tolerance.code, tolerance.job, tolerance.share
     found, n = (
         code.variables(ratio=0.0, matters=False),
-        step.problem.n // (1 + step.problem.tangent),
+        step.problem.n_own,
     )
     probe, feed, fed, trickle, ratios = (code.array(step.n) for _ in range(5))
 
@@ -82,7 +82,7 @@ def regrowth_ratio(tolerance: Tolerance, worst: Any) -> Any:
     for i in code.range(n):
         matters = abs(step.error[i]) > share * abs(step.new[i]) * code.max(worst, 1e-4)
         found.matters |= matters & is_small(i)
-    with code.when(found.matters), code.all_lanes():
+    with code.when(found.matters, rare=True), code.all_lanes():
         probe.fill(step.new)
         for i in code.range(n):
             probe[i] = code.select(small := is_small(i), 0.0, step.new[i])
@@ -94,11 +94,11 @@ def regrowth_ratio(tolerance: Tolerance, worst: Any) -> Any:
         with code.rarely():
             step.evaluate("rates", probe, feed)
             for i in code.range(n):
-                group = code.max(job.groups[i], 0.0).to("i64")
+                group = code.max(job.groups[i], 0.0).to(INT)
                 fed[group] = code.select(
                     abs(feed[i]) * step.clock.sample > trickle[i], 1.0, fed[group]
                 )
             for i in code.range(n):
-                unfed = fed[code.max(job.groups[i], 0.0).to("i64")] == 0
+                unfed = fed[code.max(job.groups[i], 0.0).to(INT)] == 0
                 found.ratio = code.max(code.select(unfed, ratios[i], 0.0), found.ratio)
     return code.select(found.matters, code.max(found.ratio, worst), worst)

@@ -9,7 +9,7 @@ __all__ = ['Dots', 'forward', 'Sparse', 'sparse_jacobian', 'differentiate', 'alo
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .graph import ARITY, Graph, GraphBuilder, Node
 
@@ -126,8 +126,12 @@ def differentiate(graph: Graph, variables: Sequence[Node]) -> Graph:
     return n.finish([dots.get(j, n.zero) for _, dots in found for j in range(len(variables))])
 
 # %% ../../nbs/engine/derivatives.ipynb #along
-def along(graph: Graph, direction: Mapping[Node, Any]) -> Graph:
-    "The results of `graph`, then their rates as each leaf changes at the rate of another node."
-    n = GraphBuilder()
-    found = forward(n, graph, {leaf: {0: n(*rate)} for leaf, rate in direction.items()})
-    return n.finish([value for value, _ in found] + [dots.get(0, n.zero) for _, dots in found])
+def along(graph: Graph, *directions: Mapping[Node, Node]) -> Graph:
+    "The results of `graph`, then for each direction their rates as its leaves move at its rates."
+    n, seeds = GraphBuilder(), dict[Node, Dots]()
+    for j, direction in enumerate(directions):
+        for leaf, rate in direction.items():
+            seeds.setdefault(leaf, {})[j] = n(*rate)
+    found = forward(n, graph, seeds)
+    rates = [dots.get(j, n.zero) for j in range(len(directions)) for _, dots in found]
+    return n.finish([value for value, _ in found] + rates)

@@ -10,12 +10,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .code import Code
+from .code import Array, Code
 from .values import FLOAT, INT, Value
 
 # %% ../../nbs/engine/functions.ipynb #pieces
 _ROUND = 1.5 * 2**52
-_PI = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497591901e-21)
+_PI = (3.1415926534682512, 1.2154201013012384e-10)
 _LN2 = (0.6931471803691238, 1.9082149292705877e-10)
 
 
@@ -38,10 +38,18 @@ def _reduce(code: Code, x: Value, period: Sequence[float]) -> tuple[Value, Value
 
 def _or_library(code: Code, served: Value, result: Value, name: str, *arguments: Any) -> Value:
     "`result` where it is `served`, and the C library's elsewhere."
+
+    def call(*cells: Array) -> None:
+        cells[0][0] = code.library(name, *(cell[0] for cell in cells))
+
     with code.all_lanes():
-        chosen = code.variables(value=result)
-        with code.when(~served):
-            chosen.value = code.library(name, *arguments)
+        chosen, cells = code.variables(value=result), [code.cell(FLOAT) for _ in arguments]
+        with code.when(~served, rare=True), code.rarely():
+            with code.all_lanes():
+                for cell, argument in zip(cells, arguments, strict=True):
+                    cell[0] = argument
+            code.run(name, call, *cells)
+            chosen.value = cells[0][0]
     return chosen.value
 
 # %% ../../nbs/engine/functions.ipynb #trig

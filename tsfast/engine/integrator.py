@@ -10,7 +10,7 @@ from typing import Any
 
 from .code import Code
 from .control import Tolerance, regrowth_ratio
-from .events import Events, delay
+from .events import Events, delays
 from tsfast.engine.job import (
     AUTO,
     NEEDS_STIFF,
@@ -46,6 +46,7 @@ class Run:
             row=0,  # the last one that is filled
             stop=0,  # the row at which the input changes next
             origin=0.0,  # the time of the row at which τ is 0
+            next_time=self.times[0],
             span=0.0,  # τ at the row `stop`
             due=0.0,  # τ at the next row
             proposal=1e300,  # for the size of the next step
@@ -65,8 +66,9 @@ class Run:
 # %% ../../nbs/engine/integrator.ipynb #stretch
 def _begin_stretch(run: Run) -> None:
     code, s, step, m, last = run.code, run.state, run.step, run.problem.m, run.job.rows - 1
-    s.origin, s.stop = run.times[s.row], s.row + 1 if m else last
-    s.span = s.due = step.clock.sample = run.times[s.row + 1] - s.origin
+    s.origin, s.stop = s.next_time, s.row + 1 if m else last
+    s.next_time = run.times[s.row + 1]
+    s.span = s.due = step.clock.sample = s.next_time - s.origin
     step.clock.tau, step.clock.start, s.stale = 0.0, run.start + s.origin, True
     s.proposal = code.select(s.row == 0, s.due, s.proposal)
     step.u.fill(lambda j: run.u[s.row * m + j])
@@ -177,7 +179,7 @@ def _attempt(run: Run, passes: Any) -> Any:
     with code.when((trial.ratio <= 1) & (passes | (run.events.n_watched > 0))):
         _look_inside(run, passes, trial)
     if run.guard.count:
-        with code.when(broken := trial.ratio > 1e308):
+        with code.when(broken := trial.ratio > 1e308, rare=True):
             creep(run.tolerance)
         with code.when(((trial.ratio <= 1) | broken) & ~run.events.state.sliding):
             verdict = run.guard.check(trial.ratio, trial.end, follows & ~broken)
@@ -194,7 +196,7 @@ def _reject(run: Run, trial: Any) -> None:
         (s.proposal < 4e-16 * step.clock.tau) | (s.proposal < 1e-40 * step.clock.sample)
     ):
         s.status = code.select(broken, NOT_FINITE, STEP_VANISHED)
-    with code.when(broken):
+    with code.when(broken, rare=True):
         s.stale, run.events.state.unlocked = True, run.events.n_switches > 0
         with code.when(trial.moved):  # `creep` has found a boundary
             step.x.fill(lambda i: code.select(step.new[i] != step.error[i], step.new[i], step.x[i]))
@@ -209,7 +211,8 @@ def _fill_rows(run: Run, reached: Any) -> None:
             run.out[s.row * step.n + i] = entry(i)
 
     def next_row() -> None:
-        s.due = run.times[s.row + 1] - s.origin
+        s.next_time = run.times[s.row + 1]
+        s.due = s.next_time - s.origin
         step.clock.sample = s.due - before
 
     def kept_positive(i: Any) -> Any:
@@ -276,14 +279,15 @@ def _flip(run: Run, end: Any) -> None:
     step, events = run.step, run.events
     if not run.problem.tangent:
         return events.flip()
-    later, n, (old, new) = delay(events, end), step.n // 2, (step.room("rates") for _ in range(2))
+    later, n, (old, new) = delays(events, end), run.problem.n_own, (step.room("rates") for _ in range(2))
     step.at(end)
     step.evaluate("rates", step.new, old)
     events.flip()
     events.refresh(step.new)
     step.evaluate("rates", step.new, new)
-    for i in run.code.range(n):
-        step.new[n + i] += (old[i] - new[i]) * later
+    for k in run.code.range(len(later)):
+        for i in run.code.range(n):
+            step.new[(k + 1) * n + i] += (old[i] - new[i]) * later[k]
 
 # %% ../../nbs/engine/integrator.ipynb #loop
 def integrate(run: Run) -> None:
@@ -311,7 +315,7 @@ def integrate(run: Run) -> None:
 
 
 def compile_solver(
-    equations: Equations, stiff: Rosenbrock | None, tangent: bool, lanes: int
+    equations: Equations, stiff: Rosenbrock | None, tangent: int, lanes: int
 ) -> Native:
     "The function that carries out a job, `lanes` runs at a time."
     problem = Problem(equations, stiff is not None, tangent)
@@ -322,5 +326,5 @@ def compile_solver(
         index = code.min(job.first + pack * lanes + code.lane_index(), job.last - 1)
         integrate(run := Run(code, problem, stiff, job, index))
         status = job.data("status", index)
-        status[0], status[1] = run.state.status.to(FLOAT), (run.state.row + 1).to(FLOAT)
+        status[0], status[1] = run.state.status.to(FLOAT), (run.state.row + 1).to(FLOAT) 
     return Native(code.assembly(), code.workspace_size)

@@ -42,14 +42,15 @@ class Equations(NamedTuple):
 class Problem:
     "The graphs of one variant of the solver."
 
-    def __init__(self, equations: Equations, stiff: bool, tangent: bool) -> None:
+    def __init__(self, equations: Equations, stiff: bool, tangent: int) -> None:
         rhs, monitor, surfaces, ranges, m, n_params = equations
         locked, n = lock(rhs, layers=stiff), len(ranges)
         rates, watched, copies = locked.rates, locked.watched, 1 + tangent
         if tangent:
             sizes = {"x": n, "u": m, "p": n_params}
-            direction = {(k, i): (k, size + i) for k, size in sizes.items() for i in range(size)}
-            rates, watched = along(rates, direction), along(watched, direction)
+            leaves = [(kind, i) for kind, size in sizes.items() for i in range(size)]
+            moves = [{(k, i): (k, i + j * sizes[k]) for k, i in leaves} for j in range(1, copies)]
+            rates, watched = along(rates, *moves), along(watched, *moves)
         graphs = {"rates": rates, "watched": watched, "reading": locked.reading}
         graphs |= {"monitor": monitor, "surfaces": surfaces}
         if stiff:
@@ -60,6 +61,7 @@ class Problem:
         self.centre = np.r_[ranges.mean(1), np.zeros(n * tangent)].tolist()
         self.half = np.tile(np.ptp(ranges, axis=1) / 2, copies).tolist()
         self.is_small = self.n <= 12 and len(self.graphs["rates"].nodes) <= 250
+        self.n_own = n  # the states of the system itself
 
 # %% ../../nbs/engine/problem.ipynb #step
 class Step:

@@ -17,35 +17,42 @@ from .solver import Runs, Solver
 Direction = tuple[str, int]  # "x", "p", or "u" with an index into the inputs of all rows
 
 
-def _doubled(values: np.ndarray, copies: int, batch: int) -> np.ndarray:
-    "`[batch, copies, ...]`, with the last axis followed by as many zeros."
-    wide = np.zeros((batch, copies, *values.shape[1:-1], 2 * values.shape[-1]))
-    wide[..., : values.shape[-1]] = values[:, None]
+def _with_room(values: np.ndarray, batch: int, groups: int, size: int) -> np.ndarray:
+    "`[batch, group, ..., 1 + size, n]`: the values, and zeros for the directions of each group."
+    wide = np.zeros((batch, groups, *values.shape[1:-1], 1 + size, values.shape[-1]))
+    wide[..., 0, :] = values[:, None]
     return wide
 
 
 def sensitivities(
     solver: Solver, runs: Runs, directions: Sequence[Direction], **settings: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    "The states `[batch, time, n]` and their derivatives `[batch, direction, time, n]`."
-    (batch, n), m, k = runs.x0.shape, runs.u.shape[-1], len(directions)
-    shared = len(runs.u) == 1 and all(kind != "u" for kind, _ in directions)
-    x0, p = _doubled(runs.x0, k, batch), _doubled(runs.p, k, batch)
-    u, sizes = _doubled(runs.u, *((1, 1) if shared else (k, batch))), np.empty((batch, k))
+    "The states `[batch, time, n]` and their derivatives `[batch, time, direction, n]`."
+    (batch, n), m, count = runs.x0.shape, runs.u.shape[-1], len(directions)
+    groups = -(-count // max(1, 12 // n - 1)) if batch >= 8 else count
+    size = -(-count // groups)
+    moves_u = any(kind == "u" for kind, _ in directions)
+    x0, scales = _with_room(runs.x0, batch, groups, size), np.empty((len(runs.p), 1, count, 1))
+    u, p = (
+        _with_room(a, *((1, 1) if len(a) == 1 and (groups == 1 or not moves) else (batch, groups)), size)
+        for a, moves in ((runs.u, moves_u), (runs.p, True))
+    )
     for j, (kind, i) in enumerate(directions):
+        group, place, scale = j // size, 1 + j % size, scales[:, 0, j, 0]
         if kind == "x":
-            x0[:, j, n + i] = sizes[:, j] = solver.half[i]
+            x0[:, group, place, i] = scale[:] = solver.half[i]
         elif kind == "u":
-            u[:, j, i // m, m + i % m] = sizes[:, j] = solver.input_half[i % m]
+            u[:, group, i // m, place, i % m] = scale[:] = solver.input_half[i % m]
         else:
-            p[:, j, runs.p.shape[1] + i] = sizes[:, j] = abs(runs.p[:, i]) + (runs.p[:, i] == 0)
-    flat = (a.reshape(len(a) * a.shape[1], *a.shape[2:]) for a in (x0, u, p))
-    clocks = (a if len(a) == 1 else a.repeat(k, 0) for a in (runs.times, runs.start))
-    both, status = solver.solve(Runs(*flat, *clocks), tangent=True, **settings)  # type: ignore[call-arg]
+            p[:, group, place, i] = scale[:] = abs(runs.p[:, i]) + (runs.p[:, i] == 0)
+    flat = [a.reshape(len(a) * a.shape[1], *a.shape[2:-2], (1 + size) * a.shape[-1]) for a in (x0, u, p)]
+    flat += [a if len(a) == 1 else a.repeat(groups, 0) for a in (runs.times, runs.start)]
+    both, status = solver.solve(Runs._make([*flat, True]), tangent=size, **settings)
     for run in status[:, 0].nonzero()[0]:
         both[run, int(status[run, 1]) :] = np.nan
-    both = both.reshape(batch, k, -1, 2 * n)
-    return both[:, 0, :, :n], both[..., n:] / sizes[..., None, None]
+    both = both.reshape(batch, groups, -1, 1 + size, n).swapaxes(1, 2)
+    slopes = both[..., 1:, :].reshape(batch, -1, groups * size, n)[:, :, :count]
+    return both[:, :, 0, 0], slopes / scales
 
 # %% ../../nbs/engine/sensitivities.ipynb #samples
 _BLOCK = 100_000  # values in the derivatives of one block
@@ -60,9 +67,8 @@ def _samples(runs: Runs, states: np.ndarray, rows: slice) -> Runs:
         return whole.swapaxes(0, 1).reshape(count * len(states), *values.shape[2:])
 
     u, times = (by_row(np.stack([a[:, rows], a[:, later]], 2)) for a in (runs.u, runs.times))
-    return Runs(
-        by_row(states[:, rows]), u, by_row(runs.p[:, None]), times, by_row(runs.start[:, None])
-    )
+    p, start = (a if len(a) == 1 else by_row(a[:, None]) for a in (runs.p, runs.start))
+    return Runs(by_row(states[:, rows]), u, p, times, start)
 
 
 def _by_samples(
@@ -82,7 +88,7 @@ def _by_samples(
     for stop in range(length - 1, 0, -size):
         rows = slice(max(stop - size, 0), stop)
         slopes = sensitivities(solver, _samples(runs, states, rows), directions, **settings)[1]
-        slopes = slopes[:, :, 1].reshape(-1, batch, len(directions), n)
+        slopes = slopes[:, 1].reshape(-1, batch, len(directions), n)
         for row in reversed(range(rows.start, stop)):
             pulled = np.einsum("bkn,bn->bk", slopes[row - rows.start], by_x)
             by_x, by_p = seeds[:, row] + pulled[:, :n], by_p + pulled[:, n + ends * m :]
@@ -108,6 +114,6 @@ def pull_back(
     size = max(1, 10 * _BLOCK // states.size)
     for first in range(0, len(directions), size):
         slopes = sensitivities(solver, runs, directions[first : first + size], **settings)[1]
-        pulled.append(np.einsum("bktn,btn->bk", np.where(seeds[:, None] == 0, 0, slopes), seeds))
+        pulled.append(np.einsum("btkn,btn->bk", np.where(seeds[:, :, None] == 0, 0, slopes), seeds))
     by_x0, by_p = np.hsplit(np.hstack(pulled), [n])
     return by_x0, None, by_p

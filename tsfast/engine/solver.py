@@ -74,6 +74,12 @@ def point_to(job: np.ndarray, *data: np.ndarray) -> None:
 Ranges = tuple[tuple[float, float], ...]
 
 
+def _lanes_for(batch: int, n: int) -> int:
+    if batch < 3 or n > 500:  # lanes would stand empty, or crowd each other out of the cache
+        return 1
+    return lane_count() * (2 if n <= 3 and batch >= 64 else 1)  # one register waits for the other
+
+
 class Solver:
     "The compiled solvers of one set of equations. `solver_for` makes them."
 
@@ -91,28 +97,27 @@ class Solver:
     def __reduce__(self) -> tuple[Any, ...]:
         return solver_for, self.key
 
-    def native(self, job: np.ndarray, lanes: int = 1, tangent: bool = False) -> Native:
+    def native(self, job: np.ndarray, lanes: int = 1, tangent: int = 0) -> Native:
         "The machine code for a job."
         stiff = RODAS4 if job[jobs.FIELDS.index("rtol")] > 1e-5 else RODAS5P
         if (variant := (stiff if self.was_stiff else None, tangent, lanes)) not in self._built:
             self._built[variant] = compile_solver(self.equations, *variant)
         return self._built[variant]
 
-    def pose(self, p: np.ndarray, tangent: bool = False, **settings: Any) -> np.ndarray:
+    def pose(self, p: np.ndarray, tangent: int = 0, **settings: Any) -> np.ndarray:
         "A job with checked settings and no data yet, for parameters `[batch, n_params]`."
         n, given = len(self.half), _settings(self.half, **settings)
         groups, levels = self._growth((p[:, : self.equations.n_params] < 0).any(0).tobytes())
-        if tangent:
-            given, groups, levels = given + given[-n:], groups + [-1] * n, levels + [False] * n
+        given, more = given + given[-n:] * tangent, n * tangent
         self.was_stiff |= settings.get("method") == "stiff"
-        return np.array([*[0] * (3 + 2 * len(jobs.DATA)), *given, *groups, *levels], float)
+        return np.array([*[0] * (3 + 2 * len(jobs.DATA)), *given, *groups, *[-1] * more, *levels, *[0] * more], float)
 
-    def solve(self, runs: Runs, tangent: bool = False, **settings: Any) -> tuple[Any, np.ndarray]:
+    def solve(self, runs: Runs, tangent: int = 0, **settings: Any) -> tuple[Any, np.ndarray]:
         "The states `[batch, time, n]`, and each run's status and number of filled rows."
         job, states = self.pose(runs.p, tangent, **settings), runs.blank_states()
         data = [np.ascontiguousarray(array, float) for array in runs[1:5]]
         point_to(job, states, *data, status := np.empty((len(states), 2)))
-        lanes = lane_count() if len(states) >= 3 and len(self.half) <= 500 else 1
+        lanes = _lanes_for(*runs.x0.shape)
         cost = states.shape[1] * (len(self.equations.rhs.nodes) + 20)
 
         def work(packs: slice) -> None:

@@ -28,13 +28,15 @@ def _eliminate(across: list[set[int]]) -> tuple[list[int], int]:
             down[j].add(i)
     left, order, work = [set(row) for row in across], dict[int, None](), 0
 
-    def cost(k: int) -> int:
-        return (len(left[k]) - 1) * (len(down[k]) - 1)
+    waits = [0] * len(across)  # for so many pivots in a row
 
-    heapq.heapify(queue := [(cost(k), k) for k in range(len(across))])
+    def cost(k: int) -> tuple[int, int, int]:
+        return (len(left[k]) - 1) * (len(down[k]) - 1), waits[k], k
+
+    heapq.heapify(queue := [cost(k) for k in range(len(across))])
     while queue:
-        promised, k = heapq.heappop(queue)
-        if k in order or promised != cost(k):
+        promised, _, k = entry = heapq.heappop(queue)
+        if k in order or entry != cost(k):
             continue
         order[k], columns, rows = None, left[k] - {k}, down[k] - {k}
         if (work := work + promised) > MAX_WORK:
@@ -47,7 +49,8 @@ def _eliminate(across: list[set[int]]) -> tuple[list[int], int]:
             down[j] |= rows
             down[j].discard(k)
         for other in rows | columns:
-            heapq.heappush(queue, (cost(other), other))
+            waits[other] = max(waits[other], waits[k] + 1)
+            heapq.heappush(queue, cost(other))
     return list(order), work
 
 # %% ../../nbs/engine/sparse.ipynb #pattern
@@ -93,12 +96,12 @@ def factorise(loop: Loop, at: Pattern, jacobian: Any, shift: Any, lu: Any, row: 
             row[at.columns[entry]] = lu[entry]
         for entry in loop(start, pivot):
             above = at.turns[at.columns[entry]]
-            lu[entry] = factor = row[at.columns[entry]] * lu[at.pivots[above]]
+            lu[entry] = factor = row[at.columns[entry]]
             for other in loop(at.pivots[above] + 1, at.starts[above + 1]):
                 row[at.columns[other]] = row[at.columns[other]] - factor * lu[other]
-        lu[pivot] = 1 / row[at.order[turn]]
+        lu[pivot] = inverse = 1 / row[at.order[turn]]
         for entry in loop(pivot + 1, end):
-            lu[entry] = row[at.columns[entry]]
+            lu[entry] = row[at.columns[entry]] * inverse
 
 
 def substitute(loop: Loop, at: Pattern, lu: Any, b: Any, x: Any) -> None:
@@ -108,12 +111,12 @@ def substitute(loop: Loop, at: Pattern, lu: Any, b: Any, x: Any) -> None:
         x[i] = b[i]
         for entry in loop(at.starts[turn], at.pivots[turn]):
             x[i] = x[i] - lu[entry] * x[at.columns[entry]]
+        x[i] = x[i] * lu[at.pivots[turn]]
     for back in loop(len(at.order)):
         turn = len(at.order) - 1 - back
         i, last = at.order[turn], at.starts[turn + 1] - 1
         for k in loop(last - at.pivots[turn]):  # the entry that was solved last comes last
             x[i] = x[i] - lu[last - k] * x[at.columns[last - k]]
-        x[i] = x[i] * lu[at.pivots[turn]]
 
 # %% ../../nbs/engine/sparse.ipynb #terms
 class _Term:
@@ -156,10 +159,9 @@ class LinearSystem:
         size, self.code = len(pattern.columns), code
         self.lu, self.shift, row = code.array(size), code.array(1), code.array(n)
         if work + size <= _WRITTEN_OUT:
-            first = Emitter(
-                code, _traced(partial(factorise, range, pattern), (len(rows), 1, size, n))
-            )
-            second = Emitter(code, _traced(partial(substitute, range, pattern), (size, n, n)))
+            factors = _traced(partial(factorise, range, pattern), (len(rows), 1, size, n))
+            solution = _traced(partial(substitute, range, pattern), (size, n, n))
+            first, second = (Emitter(code, graph, fused=True) for graph in (factors, solution))
             self._factorise = lambda j: first({"x": j, "u": self.shift}, self.lu)
             self.solve = lambda b, x: second({"x": self.lu, "u": b}, x)
         else:

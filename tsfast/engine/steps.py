@@ -6,6 +6,7 @@
 __all__ = ['RODAS4', 'RODAS5P', 'Explicit', 'Rosenbrock', 'Stiff', 'fastest_rate']
 
 # %% ../../nbs/engine/steps.ipynb #imports
+from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -13,27 +14,32 @@ from .code import Array, Constants
 from .problem import Step
 from .sparse import LinearSystem
 
-# %% ../../nbs/engine/steps.ipynb #dormand-prince
+# %% ../../nbs/engine/steps.ipynb #tsitouras
 # fmt: off
-_DP_TIMES = (1 / 5, 3 / 10, 4 / 5, 8 / 9, 1.0, 1.0)
-_DP_WEIGHTS = (
-    (1 / 5,),
-    (3 / 40, 9 / 40),
-    (44 / 45, -56 / 15, 32 / 9),
-    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
-    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
-    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+_TIMES = (0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0)
+_WEIGHTS = (
+    (0.161,),
+    (-0.008480655492356989, 0.335480655492357),
+    (2.8971530571054935, -6.359448489975075, 4.3622954328695815),
+    (5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525),
+    (5.86145544294642, -12.92096931784711, 8.159367898576159, -0.071584973281401,
+     -0.028269050394068383),
+    (0.09646076681806523, 0.01, 0.4798896504144996, 1.379008574103742, -3.290069515436081,
+     2.324710524099774),
 )
-_DP_ERROR = (71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40)
-_DP_DENSE = (
-    -12715105075 / 11282082432, 0, 87487479700 / 32700410799, -10690763975 / 1880347072,
-    701980252875 / 199316789632, -1453857185 / 822651844, 69997945 / 29380423,
+_ERROR = (
+    -0.00178001105222577714, -0.0008164344596567469, 0.007880878010261995, -0.1447110071732629,
+    0.5823571654525552, -0.45808210592918697, 1 / 66,
+)
+_QUARTIC = (
+    -1.0530884977290216, 0.1017, 2.490627285651252793, -16.548102889244902, 47.37952196281928,
+    -34.87065786149661, 2.5,
 )
 # fmt: on
 
 # %% ../../nbs/engine/steps.ipynb #explicit
 class Explicit:
-    "Dormand-Prince steps. They write to all lanes, so they go before the stiff ones."
+    "Tsitouras steps. They write to all lanes, so they go before the stiff ones."
 
     def __init__(self, step: Step) -> None:
         self.step, self.code = step, step.code
@@ -43,14 +49,14 @@ class Explicit:
     def attempt(self) -> None:
         step, k, h = self.step, self.k, self.step.clock.h
         with self.code.all_lanes():
-            for theta, row, slope in zip(_DP_TIMES, _DP_WEIGHTS, k[1:], strict=True):
+            for theta, row, slope in zip(_TIMES, _WEIGHTS, k[1:], strict=True):
                 point = step.new if slope is step.new_slope else self.stage
                 weights = [h * weight if weight else 0 for weight in row]
                 for i in self.code.range(step.n):
                     point[i] = step.combine(i, step.x[i], weights, k)
                 step.at(theta)
                 step.evaluate("rates", point, slope)
-            step.error.fill(lambda i: h * step.combine(i, 0.0, _DP_ERROR, k))
+            step.error.fill(lambda i: h * step.combine(i, 0.0, _ERROR, k))
 
     def interpolant(self) -> None:
         step, h, (c1, c2, c3, c4) = self.step, self.step.clock.h, self.step.dense
@@ -59,18 +65,14 @@ class Explicit:
                 c1[i] = step.new[i] - step.x[i]
                 c2[i] = h * step.slope[i] - c1[i]
                 c3[i] = c1[i] - h * step.new_slope[i] - c2[i]
-                c4[i] = h * step.combine(i, 0.0, _DP_DENSE, self.k)
+                c4[i] = h * step.combine(i, 0.0, _QUARTIC, self.k)
 
     def is_limited(self, tolerance: Array) -> Any:
         "Whether stability, and not accuracy, seems to have set the size of the step."
-        step, sums = self.step, self.code.variables(change=0.0, distance=0.0)
-        for i in self.code.range(step.n):
-            weight = 1 / tolerance[i]
-            change = (step.new_slope[i] - self.k[5][i]) * weight * step.clock.h
-            distance = (step.new[i] - self.stage[i]) * weight
-            sums.change += change * change
-            sums.distance += distance * distance
-        return (sums.change > 1.5**2 * sums.distance) & (sums.distance > 0)
+        step, largest = self.step, partial(self.code.largest, self.step.n)
+        change = largest(lambda i: (step.new_slope[i] - self.k[5][i]) / tolerance[i])
+        distance = largest(lambda i: (step.new[i] - self.stage[i]) / tolerance[i])
+        return (step.clock.h * change > 1.5 * distance) & (distance > 0)
 
 # %% ../../nbs/engine/steps.ipynb #rodas-table
 class Rosenbrock(NamedTuple):
@@ -188,14 +190,13 @@ def fastest_rate(stiff: Stiff, atol: Array) -> Any:
     rows, columns = Constants(code, problem.rows), Constants(code, problem.columns)
     with code.all_lanes():
         vector.fill(lambda i: atol[i] * stiff.step.uneven[i])
-        found = code.variables(turn=0, size=0.0, growth=1.0)
+        found = code.variables(turn=0, growth=1.0)
         with code.repeat(lambda: found.turn < 6):
             image.fill(lambda i: 0.0)
             for e in code.range(len(rows)):
                 image[rows[e]] += stiff.jacobian[e] * vector[columns[e]]
-            found.size, found.turn = 1e-300, found.turn + 1
-            for i in code.range(problem.n):
-                found.size = code.max(abs(image[i]) / atol[i], found.size)
-            vector.fill(lambda i: image[i] / found.size)
-            found.growth *= code.select(found.turn > 2, found.size, 1.0)
+            size = code.largest(problem.n, lambda i: image[i] / atol[i]) + 1e-300
+            vector.fill(lambda i: image[i] / size)
+            found.turn += 1
+            found.growth *= code.select(found.turn > 2, size, 1.0)
     return code.intrinsic("sqrt", code.intrinsic("sqrt", found.growth))

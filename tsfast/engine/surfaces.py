@@ -64,7 +64,7 @@ def _is_pole(probe: Probe, i: Any) -> Any:
         probe.point[i] = place + code.intrinsic("copysign", size, back) * 2**k
         probe.rates(probe.point, values)
     probe.point[i] = place
-    for k in code.range(probe.step.problem.n // (1 + probe.step.problem.tangent)):
+    for k in code.range(probe.step.problem.n_own):
         inner, middle, outer = (f[m][k] - f[m + 1][k] for m in range(3))
         found.pole |= (inner / middle > 1.8) & (abs(inner / middle * outer / middle - 1) < 0.05)
     return found.pole
@@ -97,6 +97,19 @@ def _flow_at_surface(probe: Probe, j: Any, share: Any) -> Any:
     return abs(found.total) < 1e308
 
 # %% ../../nbs/engine/surfaces.ipynb #crossing
+def _stops(probe: Probe, j: Any, end: Any, left: Any, change: Any) -> Any:
+    "Whether `flow` fails to carry `point` on through surface `j`."
+    step, stops = probe.step, True
+    for stride in (1.0, 1e-3):  # floats resolve the long one, and the short one follows a curve
+        probe.ahead.fill(lambda k, h=stride * end * step.clock.h: probe.point[k] + h * probe.flow[k])
+        step.at((1 + stride) * end)
+        step.evaluate("surfaces", probe.ahead, probe.w)
+        onward = (probe.w[j] - left) / change
+        stops &= (onward > -1e308) & (onward < 1e-3 * stride)
+    step.at(end)
+    return stops
+
+
 def _judge_crossing(probe: Probe, j: Any, end: Any, verdict: Any) -> None:
     "For a surface that changes its sign: refuse the step, take back its overshoot, or let it be."
     code, step, point, new = probe.code, probe.step, probe.point, probe.new
@@ -108,12 +121,7 @@ def _judge_crossing(probe: Probe, j: Any, end: Any, verdict: Any) -> None:
                 finite = _flow_at_surface(probe, j, -probe.w_x[j] / change)
                 with code.when(~finite | (left != 0)):
                     verdict.refused |= _is_pole(probe, i)
-                probe.ahead.fill(lambda k: point[k] + end * step.clock.h * probe.flow[k])
-                step.at(2 * end)
-                step.evaluate("surfaces", probe.ahead, probe.w)
-                step.at(end)
-                onward = (probe.w[j] - left) / change
-                with code.when((onward > -1e308) & (onward < 1e-3)):
+                with code.when(_stops(probe, j, end, left, change)):
                     verdict.refused |= abs(new[i] - point[i]) > probe.allowed[i]
                     new[i], verdict.moved = point[i], True
                     step.evaluate("surfaces", new, probe.w)
@@ -154,13 +162,12 @@ class Guard(Probe):
         step, code, tolerance, job = self.step, self.code, self.tolerance, self.tolerance.job
         found, reach = code.variables(near=False), code.max(0.01 / job.rtol, 10.0)
         for k in code.range(len(self.levels)):
-            j, i, self.errors[k] = self.levels[k], self.owners[k], 0.0
-            with code.when(job.leaves_levels[i] > 0):
-                gap = abs(self.after[j] * (step.new[i] - step.x[i]))
-                change, error = abs(self.after[j] - self.before[j]), abs(step.error[i])
-                matters = error * change > tolerance.share * gap * code.max(worst, 1e-4)
-                near = (gap < reach * tolerance.allowed[i] * change) & matters & follows
-                self.errors[k], found.near = code.select(near, error, 0.0), found.near | near
+            j, i = self.levels[k], self.owners[k]
+            gap = abs(self.after[j] * (step.new[i] - step.x[i]))
+            change, error = abs(self.after[j] - self.before[j]), abs(step.error[i])
+            near = (gap < reach * tolerance.allowed[i] * change) & (job.leaves_levels[i] > 0) & follows
+            near &= error * change > tolerance.share * gap * code.max(worst, 1e-4)
+            self.errors[k], found.near = code.select(near, error, 0.0), found.near | near
         return found.near
 
     def check(self, worst: Any, end: Any, follows: Any) -> Any:
@@ -171,7 +178,7 @@ class Guard(Probe):
         step.evaluate("surfaces", step.new, self.after)
         for j in code.range(self.count):
             verdict.crossed |= _flips(self.before[j], self.after[j])
-        with code.when(self._near_levels(worst, follows) | verdict.crossed):
+        with code.when(self._near_levels(worst, follows) | verdict.crossed, rare=True):
             copies = self.x, self.new, self.rate, self.allowed, self.w_x, self.w_new
             given = step.x, step.new, step.slope, self.tolerance.allowed, self.before, self.after
             for copy, array in zip(copies, given, strict=True):

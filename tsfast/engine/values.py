@@ -201,13 +201,24 @@ class Block(Typed):
         numbers = ", ".join(f"i64 {lane}" for lane in range(self.lanes))
         return Value(self, f"<{numbers}>", INT, True) if self.lanes > 1 else 0
 
+    def split(self, value: Any) -> list[str]:
+        "An operand for each lane; just one if they all share `value`."
+        if not (isinstance(value, Value) and value.wide):
+            return [self.operand(value, self.kind(value), False)]
+        picks = (f"extractelement {value.typed}, i32 {lane}" for lane in range(self.lanes))
+        return [f"{value.kind} {self.emit(pick)}" for pick in picks]
+
+    def join(self, names: Sequence[str]) -> Value:
+        "The floats of these names, one for each lane or one for all."
+        if len(names) == 1:
+            return Value(self, names[0], FLOAT, False)
+        vector, result = self.type(FLOAT, True), "poison"
+        for lane, name in enumerate(names):
+            result = self.emit(f"insertelement {vector} {result}, double {name}, i32 {lane}")
+        return Value(self, result, FLOAT, True)
+
     def library(self, name: str, *values: Any) -> Value:
         "A function of the C library, lane by lane."
-        if not self.common(*values)[1]:
-            return self.call(name, [self.operand(v, FLOAT, False) for v in values], FLOAT, False)
-        operands, result = [self.operand(v, FLOAT, True) for v in values], "poison"
-        for lane in range(self.lanes):
-            own = [f"double {self.emit(f'extractelement {o}, i32 {lane}')}" for o in operands]
-            value, vector = self.call(name, own, FLOAT, False), self.type(FLOAT, True)
-            result = self.emit(f"insertelement {vector} {result}, {value.typed}, i32 {lane}")
-        return Value(self, result, FLOAT, True)
+        operands = [self.split(value) for value in values]
+        lanes = ([own[k % len(own)] for own in operands] for k in range(max(map(len, operands))))
+        return self.join([self.call(name, own, FLOAT, False).name for own in lanes])
