@@ -25,20 +25,24 @@ def _with_room(values: np.ndarray, batch: int, groups: int, size: int) -> np.nda
 
 
 def sensitivities(
-    solver: Solver, runs: Runs, directions: Sequence[Direction], **settings: Any
+    solver: Solver,
+    runs: Runs,
+    directions: Sequence[Direction],
+    first_row: int = 0,  # to return
+    **settings: Any,  # of the solver
 ) -> tuple[np.ndarray, np.ndarray]:
     "The states `[batch, time, n]` and their derivatives `[batch, time, direction, n]`."
     (batch, n), m, count = runs.x0.shape, runs.u.shape[-1], len(directions)
     groups = -(-count // max(1, 12 // n - 1)) if batch >= 8 else count
     size = -(-count // groups)
     moves_u = any(kind == "u" for kind, _ in directions)
-    x0, scales = _with_room(runs.x0, batch, groups, size), np.empty((len(runs.p), 1, count, 1))
+    x0, scales = _with_room(runs.x0, batch, groups, size), np.empty((len(runs.p), 1, count, n))
     u, p = (
         _with_room(a, *((1, 1) if len(a) == 1 and (groups == 1 or not moves) else (batch, groups)), size)
         for a, moves in ((runs.u, moves_u), (runs.p, True))
     )
     for j, (kind, i) in enumerate(directions):
-        group, place, scale = j // size, 1 + j % size, scales[:, 0, j, 0]
+        group, place, scale = j // size, 1 + j % size, scales[:, 0, j].T
         if kind == "x":
             x0[:, group, place, i] = scale[:] = solver.half[i]
         elif kind == "u":
@@ -50,7 +54,7 @@ def sensitivities(
     both, status = solver.solve(Runs._make([*flat, True]), tangent=size, **settings)
     for run in status[:, 0].nonzero()[0]:
         both[run, int(status[run, 1]) :] = np.nan
-    both = both.reshape(batch, groups, -1, 1 + size, n).swapaxes(1, 2)
+    both = both.reshape(batch, groups, -1, 1 + size, n)[:, :, first_row:].swapaxes(1, 2)
     slopes = both[..., 1:, :].reshape(batch, -1, groups * size, n)[:, :, :count]
     return both[:, :, 0, 0], slopes / scales
 
@@ -58,17 +62,17 @@ def sensitivities(
 _BLOCK = 100_000  # values in the derivatives of one block
 
 
-def _samples(runs: Runs, states: np.ndarray, rows: slice) -> Runs:
-    "A run of one step from each of `rows`, for each run: `[row * batch, ...]`."
-    later, count = slice(rows.start + 1, rows.stop + 1), rows.stop - rows.start
+def _samples(runs: Runs, states: np.ndarray, first: int, stop: int) -> Runs:
+    "A run of one step from each of the rows `first:stop`, for each run: `[row * batch, ...]`."
 
-    def by_row(values: np.ndarray) -> np.ndarray:
-        whole = np.broadcast_to(values, (len(states), count, *values.shape[2:]))
-        return whole.swapaxes(0, 1).reshape(count * len(states), *values.shape[2:])
+    def by_row(values: np.ndarray, later: int = 0) -> np.ndarray:
+        whole = np.broadcast_to(values, (*states.shape[:2], *values.shape[2:]))
+        picked = whole[:, first + later : stop + later].swapaxes(0, 1)
+        return picked.reshape((stop - first) * len(states), *values.shape[2:])
 
-    u, times = (by_row(np.stack([a[:, rows], a[:, later]], 2)) for a in (runs.u, runs.times))
+    u, times = (np.stack([by_row(a), by_row(a, 1)], 1) for a in (runs.u, runs.times))
     p, start = (a if len(a) == 1 else by_row(a[:, None]) for a in (runs.p, runs.start))
-    return Runs(by_row(states[:, rows]), u, p, times, start)
+    return Runs(by_row(states), u, p, times, start)
 
 
 def _by_samples(
@@ -83,17 +87,20 @@ def _by_samples(
     ends = 2 if settings.get("hold") == "foh" else 1
     wanted = {"x": range(n), "u": range(ends * m), "p": params}
     directions = [(kind, i) for kind, indices in wanted.items() for i in indices]
-    by_x, by_u, by_p = seeds[:, -1], np.zeros((batch, length, m)), np.zeros((batch, len(params)))
+    seeds = np.moveaxis(seeds, 0, -1).copy()  # NumPy is quick along the last axis
+    by_x, by_u, by_p = seeds[-1], np.zeros((length, m, batch)), np.zeros((len(params), batch))
     size = max(1, _BLOCK // (batch * len(directions) * n))
     for stop in range(length - 1, 0, -size):
-        rows = slice(max(stop - size, 0), stop)
-        slopes = sensitivities(solver, _samples(runs, states, rows), directions, **settings)[1]
-        slopes = slopes[:, 1].reshape(-1, batch, len(directions), n)
-        for row in reversed(range(rows.start, stop)):
-            pulled = np.einsum("bkn,bn->bk", slopes[row - rows.start], by_x)
-            by_x, by_p = seeds[:, row] + pulled[:, :n], by_p + pulled[:, n + ends * m :]
-            by_u[:, row : row + ends] += pulled[:, n : n + ends * m].reshape(batch, ends, m)
-    return by_x, by_u, by_p
+        first = max(stop - size, 0)
+        found = sensitivities(solver, _samples(runs, states, first, stop), directions, 1, **settings)
+        slopes = np.moveaxis(found[1][:, 0].reshape(-1, batch, len(directions), n), 1, -1).copy()
+        pulled = np.empty(slopes.shape[:2] + (batch,))
+        for k in reversed(range(stop - first)):
+            by_x = seeds[first + k] + np.einsum("knb,nb->kb", slopes[k], by_x, out=pulled[k])[:n]
+        by_p += pulled[:, n + ends * m :].sum(0)
+        for end in range(ends):
+            by_u[first + end : stop + end] += pulled[:, n + end * m : n + (end + 1) * m]
+    return by_x.T, np.moveaxis(by_u, -1, 0), by_p.T
 
 # %% ../../nbs/engine/sensitivities.ipynb #pull
 def pull_back(

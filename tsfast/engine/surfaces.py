@@ -162,12 +162,14 @@ class Guard(Probe):
         step, code, tolerance, job = self.step, self.code, self.tolerance, self.tolerance.job
         found, reach = code.variables(near=False), code.max(0.01 / job.rtol, 10.0)
         for k in code.range(len(self.levels)):
-            j, i = self.levels[k], self.owners[k]
-            gap = abs(self.after[j] * (step.new[i] - step.x[i]))
-            change, error = abs(self.after[j] - self.before[j]), abs(step.error[i])
-            near = (gap < reach * tolerance.allowed[i] * change) & (job.leaves_levels[i] > 0) & follows
-            near &= error * change > tolerance.share * gap * code.max(worst, 1e-4)
-            self.errors[k], found.near = code.select(near, error, 0.0), found.near | near
+            j, i, self.errors[k] = self.levels[k], self.owners[k], 0.0
+            grows = job.leaves_levels[i] > 0
+            with code.when(grows if code.unrolls else True):  # a long loop is quicker without
+                gap = abs(self.after[j] * (step.new[i] - step.x[i]))
+                change, error = abs(self.after[j] - self.before[j]), abs(step.error[i])
+                near = (gap < reach * tolerance.allowed[i] * change) & grows & follows
+                near &= error * change > tolerance.share * gap * code.max(worst, 1e-4)
+                self.errors[k], found.near = code.select(near, error, 0.0), found.near | near
         return found.near
 
     def check(self, worst: Any, end: Any, follows: Any) -> Any:
