@@ -28,10 +28,12 @@ def states_read(graph: Graph) -> list[frozenset[int]]:
 
 def _suspects(rhs: Graph, node: GraphBuilder) -> list[int]:
     "The surfaces inside `rhs`, as nodes of `node`."
-    places, leaves = node.include(rhs), list[frozenset[int]]()  # up to two leaves of each node
-    for index, (op, *args) in enumerate(rhs.nodes):
+    places, leaves, below = node.include(rhs), list[frozenset[int]](), set()
+    for index, (op, *args) in enumerate(rhs.nodes):  # the leaves that each reads; -1 for many
         read = frozenset([index] if op in ("x", "u", "t") else [])
-        leaves.append(frozenset([*read.union(*(leaves[a] for a in args if op in ARITY))][:2]))
+        read = read.union(*(leaves[a] for a in args if op in ARITY))
+        leaves.append(read if len(read) <= 8 else frozenset([-1, -2]))
+        below |= {leaves[args[1]]} - {frozenset([-1, -2])} if op == "div" else set()
     steep, whole, factors, found = set(), set(), set(rhs.results), []
     for index, (op, *args) in reversed(list(enumerate(rhs.nodes))):
         entered = args if op in _STEEP else args[1:] if op == "div" else []
@@ -47,8 +49,8 @@ def _suspects(rhs: Graph, node: GraphBuilder) -> list[int]:
             found.append(places[index])
         elif index in steep and op in ("x", "add", "sub", "log"):
             found.append(places[index])
-        elif index in factors and op in ("add", "sub") and len(leaves[index]) == 1:
-            found.append(places[index])
+        elif index in factors and op in ("add", "sub"):
+            found += [places[index]] * (len(leaves[index]) == 1 or leaves[index] in below)
     return found[::-1]
 
 # %% ../../nbs/engine/boundaries.ipynb #sign-rules

@@ -6,10 +6,11 @@
 __all__ = ['Run', 'integrate', 'compile_solver']
 
 # %% ../../nbs/engine/integrator.ipynb #imports
+import math
 from typing import Any
 
 from .code import Code
-from .control import Tolerance, regrowth_ratio
+from .control import Tolerance, leaves_domain, regrowth_ratio
 from .events import Events, delays
 from tsfast.engine.job import (
     AUTO,
@@ -25,7 +26,7 @@ from tsfast.engine.job import (
 from .native import Native
 from .problem import Equations, Problem, Step
 from .steps import Explicit, Rosenbrock, Stiff, fastest_rate
-from .surfaces import Guard, creep
+from .surfaces import Guard
 from .values import FLOAT, INT
 
 # %% ../../nbs/engine/integrator.ipynb #run
@@ -60,7 +61,7 @@ class Run:
         self.step.set_params(job.data("p", index))
         self.step.x.fill(self.out)
         for j in code.range(problem.m):  # a single step comes here unchecked
-            with code.when(~(abs(self.u[j]) < float("inf"))):
+            with code.when(~(abs(self.u[j]) < math.inf)):
                 self.state.status = NOT_FINITE
 
 # %% ../../nbs/engine/integrator.ipynb #stretch
@@ -170,23 +171,21 @@ def _attempt(run: Run, passes: Any) -> Any:
             run.stiff.attempt()
     run.tolerance.update()
     trial = code.variables(ratio=_ratio(run, step.error), end=1.0, cut=False, moved=False)
-    affordable = (2 * s.attempts.to(FLOAT) < job.max_steps) & (
-        step.clock.h > 1e-9 * step.clock.sample
-    )
-    follows = affordable & (job.follows_small > 0)
+    spent = s.attempts.to(FLOAT) / job.max_steps  # small states are followed as far as it allows
+    run.tolerance.share = code.select(spent < 0.25, code.min(4 * job.rtol, 0.03), 0.03)
+    follows = (job.follows_small > 0) & (spent < 0.75) & (step.clock.h > 1e-9 * step.clock.sample)
     with code.when(follows):
         trial.ratio = regrowth_ratio(run.tolerance, trial.ratio)
     with code.when((trial.ratio <= 1) & (passes | (run.events.n_watched > 0))):
         _look_inside(run, passes, trial)
     if run.guard.count:
-        with code.when(broken := trial.ratio > 1e308, rare=True):
-            creep(run.tolerance)
-        with code.when(((trial.ratio <= 1) | broken) & ~run.events.state.sliding):
-            verdict = run.guard.check(trial.ratio, trial.end, follows & ~broken)
-            trial.ratio, trial.moved = (
-                code.select(broken, trial.ratio, verdict.ratio),
-                verdict.moved,
-            )
+        with code.when((trial.ratio <= 1) & ~run.events.state.sliding):
+            verdict = run.guard.check(trial.ratio, trial.end, follows)
+            trial.ratio, trial.moved = verdict.ratio, verdict.moved
+    if run.problem.graphs["outside"].results:
+        with code.when(trial.ratio <= 1):
+            step.at(trial.end)
+            trial.ratio = code.select(leaves_domain(step), math.inf, trial.ratio)
     return trial
 
 # %% ../../nbs/engine/integrator.ipynb #reject
@@ -198,8 +197,6 @@ def _reject(run: Run, trial: Any) -> None:
         s.status = code.select(broken, NOT_FINITE, STEP_VANISHED)
     with code.when(broken, rare=True):
         s.stale, run.events.state.unlocked = True, run.events.n_switches > 0
-        with code.when(trial.moved):  # `creep` has found a boundary
-            step.x.fill(lambda i: code.select(step.new[i] != step.error[i], step.new[i], step.x[i]))
 
 # %% ../../nbs/engine/integrator.ipynb #rows
 def _fill_rows(run: Run, reached: Any) -> None:

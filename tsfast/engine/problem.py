@@ -27,6 +27,29 @@ def _linearised(rates: Graph, m: int) -> tuple[Graph, list[int], list[int]]:
     results = [dots.get(n, node.zero) for _, dots in found] + [found[i][1][j] for i, j in entries]
     return node.finish(results), [i for i, _ in entries], [j for _, j in entries]
 
+# %% ../../nbs/engine/problem.ipynb #extended
+class _Extending(GraphBuilder):
+    "Takes the root of a negative number as 0, and notes the tests for that."
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.outside: list[int] = []
+
+    def __call__(self, op: str, *args: Any) -> int:
+        if op in ("sqrt", "pow"):
+            outside = self("lt", args[0], self.zero)
+            if op == "pow":  # a whole power takes any base
+                outside = self("mul", outside, self("lt", self("floor", args[1]), args[1]))
+            self.outside.append(outside)
+            args = (self("where", outside, self.zero, args[0]), *args[1:])
+        return super().__call__(op, *args)
+
+
+def _extended(rates: Graph) -> tuple[Graph, Graph]:
+    "`rates` with its roots extended, and the tests of whether that is made use of."
+    places = (node := _Extending()).include(rates)
+    return node.finish([places[result] for result in rates.results]), node.finish(node.outside)
+
 # %% ../../nbs/engine/problem.ipynb #problem
 class Equations(NamedTuple):
     "What a solver is made from."
@@ -45,14 +68,14 @@ class Problem:
     def __init__(self, equations: Equations, stiff: bool, tangent: int) -> None:
         rhs, monitor, surfaces, ranges, m, n_params = equations
         locked, n = lock(rhs, layers=stiff), len(ranges)
-        rates, watched, copies = locked.rates, locked.watched, 1 + tangent
+        (rates, outside), watched, copies = _extended(locked.rates), locked.watched, 1 + tangent
         if tangent:
             sizes = {"x": n, "u": m, "p": n_params}
             leaves = [(kind, i) for kind, size in sizes.items() for i in range(size)]
             moves = [{(k, i): (k, i + j * sizes[k]) for k, i in leaves} for j in range(1, copies)]
             rates, watched = along(rates, *moves), along(watched, *moves)
         graphs = {"rates": rates, "watched": watched, "reading": locked.reading}
-        graphs |= {"monitor": monitor, "surfaces": surfaces}
+        graphs |= {"monitor": monitor, "surfaces": surfaces, "outside": outside, "written": rhs}
         if stiff:
             graphs["jacobian"], self.rows, self.columns = _linearised(rates, copies * m)
         self.constants, self.graphs = hoist(graphs)
