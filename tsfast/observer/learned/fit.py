@@ -121,7 +121,7 @@ def fit_observer(
     dtype: torch.dtype = torch.float32,
     steps: int = 1500,  # of the optimiser
     device: torch.device | str | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,  # as in `Learner.fit`; needs a `seed`
+    checkpoint: str | os.PathLike[str] | None = None,  # as in `Learner.fit`
     show_bar: bool = True,
 ) -> LearnedObserver:
     "Train a streaming observer for `system`. Its `report` is measured on fresh scenarios."
@@ -130,9 +130,8 @@ def fit_observer(
     known_names("focus", focus := [focus] if isinstance(focus, str) else focus, system.state_names)
     if not 0 <= jumps <= 1:
         raise ValueError(f"jumps must be a share from 0 to 1, got {jumps}")
-    if checkpoint is not None and seed is None:
-        raise ValueError("checkpoint needs a seed, so that a resumed fit draws the same scenarios")
-    device, seed = own_device(device), shared_seed(seed, device)
+
+    device, seed = own_device(device), shared_seed(seed, device, checkpoint)
     rng, n = np.random.default_rng(seed), len(screen.sensor_names)
     simulate = Simulator(system, dt, screen.sensor_names, rng, scenarios, vary, hold)
     length = simulate.usual_length() if n_samples is None else count("n_samples", n_samples, 16)

@@ -184,7 +184,7 @@ class ObserverLearner(Learner):
             raise ValueError(f"weight_decay must not be negative, got {weight_decay}")
         soap = partial(Soap, betas=(0.9, 0.95))
         super().__init__(network, dls, grad_clip=1.0, opt_func=soap, **options)
-        self.n_sensors, self.decay = n_sensors, weight_decay
+        self.n_sensors, self.decay, self.loss_scale = n_sensors, weight_decay, 1.0
         self.focus = [network.system.state_names.index(name) for name in focus]
 
     def train_step(self, batch: Batch) -> dict[str, float]:
