@@ -8,7 +8,8 @@ __all__ = ['choose_stride', 'fit_observer']
 # %% ../../../nbs/observer/learned/fit.ipynb #imports
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -53,31 +54,35 @@ def _part_sizes(n_scenarios: int | None, values_per_run: int) -> tuple[int, list
 _WINDOW = 192  # blocks
 
 
-def _loaders(
+def _train(
+    network: ObserverNetwork,
     train: Sequence[Sequences],
     valid: Sequence[Sequences],
     faults: Faults,
-    window: int,
     jumps: float,
     steps: int,
-    seed: int,
-) -> Loaders:
+    checkpoint: str | os.PathLike[str] | None,
+    **options: Any,  # of `ObserverLearner`
+) -> None:
+    seed, window = options["seed"], _WINDOW * network.stride
+
     def draw(generator: torch.Generator) -> Batch:
         part = train[int(torch.randint(len(train), (), generator=generator))]
         index = torch.randperm(max(32, len(part)), generator=generator)[:32] % len(part)
         return part.batch(index, generator, faults, n_rows=64, window=window, jumps=jumps)
 
-    generator = torch.Generator().manual_seed(seed)
-    fixed = [part.batch(torch.arange(len(part)), generator, faults, n_rows=64) for part in valid]
-    return Loaders(FreshBatches(draw, math.ceil(steps / 10), seed), fixed)
+    def whole(parts: Sequence[Sequences], size: int, n_rows: int | None = None) -> Iterator[Batch]:
+        generator = torch.Generator().manual_seed(seed)
+        for part in parts:
+            for index in torch.arange(len(part)).split(size):
+                yield part.batch(index, generator, faults, n_rows=n_rows)
 
-
-def _calibrate(
-    network: ObserverNetwork, seen: Sequences, valid: Sequence[Sequences], faults: Faults, seed: int
-) -> None:
-    generator = torch.Generator().manual_seed(seed)
-    few = (v.batch(i, generator, faults) for v in valid for i in torch.arange(len(v)).split(32))
-    calibrate(network, *few, seen=seen.batch(torch.arange(len(seen))[:64], generator, faults))
+    set_scales(network, next(whole(train, 512, n_rows=256)))
+    dls = Loaders(FreshBatches(draw, math.ceil(steps / 10), seed), [*whole(valid, 256, n_rows=64)])
+    learner = ObserverLearner(network, dls, faults.n_sensors, weight_decay=0.02, **options)
+    lr, schedule = min(1e-2, 0.5 / network.gru.hidden_size), flat_cos(0.3, warmup=0.03)
+    learner.fit(steps=steps, lr=lr, schedule=schedule, checkpoint=checkpoint)
+    calibrate(network, *whole(valid, 32), seen=next(whole(train, 64)))
 
 # %% ../../../nbs/observer/learned/fit.ipynb #report
 def _measure(
@@ -130,7 +135,6 @@ def fit_observer(
     known_names("focus", focus := [focus] if isinstance(focus, str) else focus, system.state_names)
     if not 0 <= jumps <= 1:
         raise ValueError(f"jumps must be a share from 0 to 1, got {jumps}")
-
     device, seed = own_device(device), shared_seed(seed, device, checkpoint)
     rng, n = np.random.default_rng(seed), len(screen.sensor_names)
     simulate = Simulator(system, dt, screen.sensor_names, rng, scenarios, vary, hold)
@@ -151,16 +155,8 @@ def fit_observer(
     first, faults = Sequences(network, scaler(raw), x), Faults.of(screen, scaler)
     train = [first, *(part(k, longer=i % 4 == 0) for i, k in enumerate(sizes[1:]))]
     valid = [part(held_out - held_out // 4, False), part(max(1, held_out // 4), True)]
-    generator = torch.Generator().manual_seed(seed)
-    set_scales(network, first.batch(torch.arange(len(first)), generator, faults, n_rows=256))
-    dls = _loaders(train, valid, faults, _WINDOW * stride, jumps, steps, seed)
-    learner = ObserverLearner(
-        network, dls, n, 0.02, focus, device=device, show_bar=show_bar, seed=seed
-    )
-    schedule = flat_cos(0.3, warmup=0.03)
-    learner.fit(steps=steps, lr=min(1e-2, 0.5 / size), schedule=schedule, checkpoint=checkpoint)
-    _calibrate(network, first, valid, faults, seed)
-
+    options = {"focus": focus, "device": device, "show_bar": show_bar, "seed": seed}
+    _train(network, train, valid, faults, jumps, steps, checkpoint, **options)
     observer = LearnedObserver(network, scaler, screen, dt)
     observer.report = _measure(observer, *simulate(held_out, length), rng)
     return observer

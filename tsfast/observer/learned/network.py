@@ -211,10 +211,10 @@ class ObserverNetwork(nn.Module):
     def decode(self, code: Any) -> Any:
         "The states that standardised coordinates stand for. Float64 keeps all their digits."
         w = self.weights(code)
-        mean, std, origin = (
-            like(v, code) for v in (w["scaler.mean"], w["scaler.std"], self.origin)
-        )
-        return self.system.decode(code.clip(-12, 12) * std + mean + origin)
+        mean, std = w["scaler.mean"], w["scaler.std"]
+        if isinstance(code, Tensor):
+            mean, std = mean.to(code.device), std.to(code.device)
+        return self.system.decode(code.clip(-12, 12) * std + mean + like(self.origin, code))
 
     def std(self, log_error: Any) -> Any:
         w = self.weights(log_error)

@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ...models import Scaler
-from .familiarity import MAX_LEAN, PATIENCE
+from .familiarity import MAX_LEAN, PATIENCE, novelty
 from tsfast.observer.learned.network import (
     Memory,
     ObserverNetwork,
@@ -61,8 +61,8 @@ def _weigh(
     lean = watch.lean + (miss.clip(-MAX_LEAN, MAX_LEAN) - watch.lean) / PATIENCE
     usual_miss, usual_lean = w["familiarity.usual_miss"], w["familiarity.usual_lean"]
     surprise = xp.where(outside, _MAX_DOUBT, xp.maximum(miss**2 / usual_miss, lean**2 / usual_lean))
-    whitened = (summary - w["familiarity.centre"]) @ w["familiarity.whiten"]
-    score = xp.concatenate([surprise, (whitened**2).sum(-1)[..., None]], -1).clip(0, _MAX_DOUBT)
+    novel = novelty(summary, w["familiarity.centre"], w["familiarity.whiten"])
+    score = xp.concatenate([surprise, novel], -1).clip(0, _MAX_DOUBT)
     blind = xp.isnan(raw[..., :n]).sum(-1)[..., None] == n
     doubt = doubt + (xp.where(blind, xp.maximum(score, doubt), score) - doubt) / PATIENCE
     of_inputs = xp.where(outside[..., n:], doubt[..., n:-1].clip(2, None), doubt[..., n:-1])

@@ -147,7 +147,8 @@ def state_error(network: ObserverNetwork, code: Tensor, states: Tensor) -> Tenso
     "Estimate minus truth, in the states' own units, for the `states` of a `Batch`."
     # Not every device has float64. Without a gradient, the compiled `decode` is much quicker.
     exact = code.cpu().double() if code.requires_grad else as_array("code", code)
-    return like(network.decode(exact) - like(network.x_ref, exact), code) - states
+    offsets = torch.as_tensor(network.decode(exact)) - torch.tensor(network.x_ref)
+    return offsets.to(states.dtype).to(states.device) - states
 
 # %% ../../../nbs/observer/learned/supervised.ipynb #further-losses
 def _focus_loss(network: ObserverNetwork, code: Tensor, batch: Batch, focus: list[int]) -> Tensor:
