@@ -107,7 +107,7 @@ def test_without_any_sensor_the_bands_widen(running):
 def test_an_impossible_feed_is_refused_and_changes_nothing(running, value):
     observer, y, u = running
     memory, u[3, 1] = observer.memory.copy(), value
-    with pytest.raises(ValueError, match=f"{observer.input_names[1]}.* in row 3"):
+    with pytest.raises(ValueError, match=f"{observer.input_names[1]}.* at row 3"):
         observer.run(y, u)
     with pytest.raises(ValueError, match=observer.input_names[1]):
         observer.step(y[3], u[3])

@@ -100,22 +100,14 @@ def simulate_scenarios(
     dt: float,
     rng: np.random.Generator,
     *,
-    vary: Mapping[str, tuple[float, float]] | None = None,
     hold: str = "zoh",
-    confine: bool = False,
+    vary: Mapping[str, tuple[float, float]] | None = None,
+    n_samples: int | None = None,  # by default the scenarios' own length
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     "States, inputs and noise-free outputs of `n` runs, each [n, time, channel]."
     x0, u, params = draw_scenarios(system, scenarios, n, dt, rng, vary=vary)
+    u = u.take(range(n_samples or u.shape[1]), 1, mode="wrap")
     x = system.simulate(x0, u, dt=dt, hold=hold, params=params, on_failure="nan")
-    lost = ~np.isfinite(x).all(-1)
-    if confine:
-        middle, width = system.state_range.mean(1), np.ptp(system.state_range, axis=1)
-        lost |= (abs(x - middle) > 0.75 * width).any(-1)
-    lost = np.logical_or.accumulate(lost, 1)[..., None]
-    if lost[:, 1:].mean() > 0.98:
-        raise ValueError(
-            f"nearly all runs fail or leave the working ranges within a few samples of dt={dt}; "
-            "use a shorter dt, wider ranges, or scenarios= that stay where the plant does"
-        )
+    lost = ~np.isfinite(x).all(-1, keepdims=True)
     y = system.observe(np.where(lost, x[:, :1], x), u, params)
     return np.where(lost, np.nan, x), np.where(lost, np.nan, u), np.where(lost, np.nan, y)

@@ -137,6 +137,7 @@ def fit_observer(
         raise ValueError(f"jumps must be a share from 0 to 1, got {jumps}")
     device, seed = own_device(device), shared_seed(seed, device, checkpoint)
     rng, n = np.random.default_rng(seed), len(screen.sensor_names)
+    scenarios = scenarios or system.scenarios
     simulate = Simulator(system, dt, screen.sensor_names, rng, scenarios, vary, hold)
     length = simulate.usual_length() if n_samples is None else count("n_samples", n_samples, 16)
     held_out, sizes = _part_sizes(n_scenarios, length * len(system.states))

@@ -82,7 +82,7 @@ def _read_out(
         out = out * _sigmoid(out)
     out = out @ w["head.4.weight"].T + w["head.4.bias"] + seen @ w["skip.weight"].T
     code, log_error, ahead, log_miss = columns(out, [len(w["scaler.std"]), len(w["spread"]), n, n])
-    log_error, log_miss = (log_error - 2).clip(-25, 10), (log_miss - 2).clip(-12, 5)
+    log_error, log_miss = (log_error - 2).clip(-25.0, 10.0), (log_miss - 2).clip(-12.0, 5.0)
     summary = xp.concatenate([hidden, level], -1)
     return Readout(code, log_error, held + ahead / (3 * gain), log_miss, summary)
 
@@ -214,7 +214,7 @@ class ObserverNetwork(nn.Module):
         mean, std = w["scaler.mean"], w["scaler.std"]
         if isinstance(code, Tensor):
             mean, std = mean.to(code.device), std.to(code.device)
-        return self.system.decode(code.clip(-12, 12) * std + mean + like(self.origin, code))
+        return self.system.decode(code.clip(-12.0, 12.0) * std + mean + like(self.origin, code))
 
     def std(self, log_error: Any) -> Any:
         w = self.weights(log_error)

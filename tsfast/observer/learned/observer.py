@@ -86,7 +86,7 @@ class LearnedObserver(Estimator):
         if u.shape[:2] != y.shape[:2]:
             raise ValueError(f"u must have the {y.shape[:2]} logs and rows of y, got {u.shape[:2]}")
         states, stds = np.empty((2, *y.shape[:2], len(self.state_names)))
-        memory = np.tile(self.initial(), (len(y), 1))
+        memory = self.step_module.initial_memory(len(y)).cpu().numpy()
         for k in range(y.shape[1]):
             states[:, k], stds[:, k], memory = self.step_module(y[:, k], u[:, k], memory)
         return states, stds

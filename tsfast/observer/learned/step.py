@@ -44,7 +44,8 @@ def _sift(w: Weights, n_sensors: int, raw: Any, watch: _Watch) -> tuple[Any, Any
     miss = xp.where(missing, 0.0, (clipped - watch.forecast) * watch.precision)
     miss = xp.concatenate([miss[..., :n], 0 * miss[..., n:]], -1)
     outlier = abs(miss) > w["familiarity.gate"]
-    streak = xp.where(missing, watch.streak, (watch.streak + 1) * outlier).clip(0, MAX_OUTLIERS + 1)
+    streak = xp.where(missing, watch.streak, (watch.streak + 1) * outlier)
+    streak = streak.clip(0.0, MAX_OUTLIERS + 1.0)
     unused = outside | (outlier & (streak <= MAX_OUTLIERS))
     readings = xp.where(unused, np.nan, clipped)[..., :n]
     return xp.concatenate([readings, clipped[..., n:]], -1), miss, outside, streak
@@ -62,10 +63,10 @@ def _weigh(
     usual_miss, usual_lean = w["familiarity.usual_miss"], w["familiarity.usual_lean"]
     surprise = xp.where(outside, _MAX_DOUBT, xp.maximum(miss**2 / usual_miss, lean**2 / usual_lean))
     novel = novelty(summary, w["familiarity.centre"], w["familiarity.whiten"])
-    score = xp.concatenate([surprise, novel], -1).clip(0, _MAX_DOUBT)
+    score = xp.concatenate([surprise, novel], -1).clip(0.0, _MAX_DOUBT)
     blind = xp.isnan(raw[..., :n]).sum(-1)[..., None] == n
     doubt = doubt + (xp.where(blind, xp.maximum(score, doubt), score) - doubt) / PATIENCE
-    of_inputs = xp.where(outside[..., n:], doubt[..., n:-1].clip(2, None), doubt[..., n:-1])
+    of_inputs = xp.where(outside[..., n:], doubt[..., n:-1].clip(2.0, None), doubt[..., n:-1])
     return lean, xp.concatenate([doubt[..., :n], of_inputs, doubt[..., -1:]], -1)
 
 # %% ../../../nbs/observer/learned/step.ipynb #step
