@@ -68,6 +68,14 @@ def test_onnx_recurrent_model(export, rnn_type):
     np.testing.assert_allclose(np.stack(outputs, 1), model.simulate(u), atol=1e-4)
 
 
+def test_onnx_float64_model_keeps_a_large_offset(export):
+    model = RNNModel(1, 1, hidden_size=5, seed=0).double()
+    model.u_scaler, model.y_scaler = (Scaler([5.4e6 + 0.1], [1.0], torch.float64) for _ in "uy")
+    u = np.array([[5.4e6 + 0.7]])
+    y, _ = export(model)[0](u=u, hidden=np.zeros((1, 1, 5), "f4"))
+    np.testing.assert_allclose(y, model(torch.tensor(u)[None])[0].detach(), rtol=0, atol=1e-5)
+
+
 def test_onnx_pirnn(export):
     model, rng = (
         PIRNN(1, 2, init_sz=4, hidden_size=6, horizon=10, seed=0).eval(),
@@ -83,6 +91,7 @@ def test_onnx_pirnn(export):
     for k in range(0, 300, 10):
         y = np.concatenate([y, *run(u=u[:, k : k + 14], y_past=y[:, -4:])], 1)
     np.testing.assert_allclose(y[:, 4:], ours[:, 4:], atol=1e-4)
+    np.testing.assert_allclose(run(u=u[1:, :14], y_past=y[1:, :4])[0], ours[1:, 4:14], atol=1e-4)
 
 
 def test_onnx_observer_with_missing_readings(export):

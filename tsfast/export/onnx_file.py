@@ -89,7 +89,9 @@ def _rnn(model: RNNModel) -> _Plan:
     def call(u: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         state = torch.stack(hidden.unbind(1))  # an LSTM's cell states follow its hidden states
         y, state = model.advance(u[:, None], (state[:layers], state[layers:]) if is_lstm else state)
-        return y[:, 0], (torch.cat(tuple(state)) if is_lstm else state).transpose(0, 1)
+        if is_lstm:  # torch 2.9 traces these with one axis too many
+            state = torch.cat([part.reshape(layers, -1, hidden.shape[2]) for part in state])
+        return y[:, 0], state.transpose(0, 1)
 
     hidden = torch.zeros(3, layers * (1 + is_lstm), model.rnn.hidden_size, dtype=torch.float32)
     inputs = {"u": model.u_scaler.mean.repeat(3, 1), "hidden": hidden}
@@ -177,7 +179,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         names = ", ".join(kind.__name__ for kind in kinds)
         raise TypeError(f"model must be one of {names}; got {type(model).__name__}")
     require("onnxscript", "onnx")
-    plan, batch = _plan(copy.deepcopy(model).to("cpu")), torch.export.Dim("batch")
+    plan, batch = _plan(copy.deepcopy(model).to("cpu")), torch.export.Dim("batch", min=2)
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             _Step(plan),
