@@ -4,9 +4,11 @@ import resource
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from common import Report, cpu_seconds, timed, use_one_thread
 
 import tsfast
+from tsfast.models import Scaler
 from tsfast.observer import (
     Adm1Observer,
     DigesterSeries,
@@ -51,7 +53,9 @@ def trained_on_80_series() -> LearnedObserver:
     train, val = data.observer_dataset("train"), data.observer_dataset("val")
     pretrain_observer(network, train, val_dataset=val, noise_std=data.sensor_sigma / 2, **options)
     screen = Screen(dict(zip(SENSORS, data.sensor_sigma, strict=True)), data.plant.input_names)
-    return LearnedObserver(network, data.feat_mean, data.feat_std, screen, DT)
+    return LearnedObserver(
+        network, Scaler(data.feat_mean, data.feat_std, torch.float64), screen, DT
+    )
 
 
 def accuracy(report: Report, test: DigesterSeries) -> None:
@@ -78,7 +82,7 @@ def accuracy(report: Report, test: DigesterSeries) -> None:
 
 
 def sensor_model(observer: LearnedObserver, believed: System) -> TorchObservationModel:
-    noise = zip(SENSORS, observer.screen.noise_std, strict=True)
+    noise = zip(SENSORS, observer.screen.sensor_noise(observer.feat_mean[:5]), strict=True)
     return TorchObservationModel.from_adm1(believed, noise, quasi_steady_gas=True)
 
 
@@ -104,8 +108,8 @@ def online(series: DigesterSeries, plant: System, believed: System) -> np.ndarra
     runs = []
     for y, u in zip(series.measurements, series.noisy_feed, strict=True):
         fresh = shipped()
-        parts = (fresh.network, sensor_model(fresh, believed), fresh.feat_mean, fresh.feat_std)
-        runs.append(stack_estimates(SlidingWindowObserver(*parts, finetune_every=24).run(y, u))[0])
+        sliding = SlidingWindowObserver(fresh, sensor_model(fresh, believed), finetune_every=24)
+        runs.append(stack_estimates(sliding.run(y, u))[0])
     return np.array(runs)
 
 
@@ -146,7 +150,7 @@ def cost(report: Report, series: DigesterSeries) -> None:
         f"One `step`, screening included, takes {1e3 * best:.2f} ms (the best of five series), and "
         f"{1e3 * mean:.2f} ms on average over a million steps. Over those the process's peak "
         f"memory grows by {peak_megabytes() - before:.1f} MB; the observer keeps "
-        f"{observer.memory.numel()} numbers between steps."
+        f"{observer.memory.size} numbers between steps."
     )
 
 
