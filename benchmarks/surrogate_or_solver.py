@@ -22,7 +22,7 @@ def rmse(error: np.ndarray, axis: int | None = None) -> np.ndarray:
 def race(system: tsfast.System, dt: float, **options: int) -> list[object]:
     surrogate, training = timed(lambda: fit(system, dt, **options))
     sampler = StepSampler(system, dt, "zoh", {}, np.random.default_rng(1))
-    runs, half = sampler.free_runs(64, 500), sampler.half[: sampler.n]
+    runs, half = sampler.free_runs(64, 500), sampler.half
     truth = system.simulate(runs.x0, runs.u, dt, rtol=1e-10)
     inside = sampler.inside(truth).all(1)
     x0, u, truth = runs.x0[inside], runs.u[inside], truth[inside]

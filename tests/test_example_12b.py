@@ -22,6 +22,7 @@ def code_cells(page):
         )
 
 
+@pytest.mark.recordings
 @pytest.mark.skipif(not PAGE.exists(), reason="the original page is not beside this checkout")
 def test_the_cells_run_unchanged_and_reach_their_figures(monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from copy import deepcopy
 from pathlib import Path
 
@@ -14,11 +15,11 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import tsfast
-from tsfast.pinn import CollocationLoss, PhysicsLoss
+from tsfast.pinn import CollocationLoss, OutOfRangeWarning, PhysicsLoss
 from tsfast.pinn.pirnn import PIRNN, PIRNNLearner
 from tsfast.pinn.signals import SIGNAL_TYPES, generate_excitation_signals
 from tsfast.systems import mass_spring_damper
-from tsfast.training import Loaders, RNNLearner, fun_rmse, zero_loss
+from tsfast.training import Loaders, RNNLearner, fun_rmse, mae, mse, zero_loss
 from tsfast.tsdata import Record, create_dls
 
 DATA = Path(__file__).resolve().parents[1] / "test_data"
@@ -122,6 +123,7 @@ def test_state_mode_starts_from_the_last_measurement_or_the_given_state():
     assert_close(moved[:, 4], x[:, 3, 1:] + 5, rtol=0, atol=0.2)
 
 
+@pytest.mark.filterwarnings("ignore::tsfast.pinn.OutOfRangeWarning")
 def test_the_front_door_takes_names_and_any_batch():
     model, u = pirnn_learner().model, normal(3, 12, 1).numpy()
     runs = model.simulate([0.5, -1], u)
@@ -225,7 +227,7 @@ def collocation(**options):
         (lambda: PIRNN(1, 2, 4)(normal(1, 9, 3), "window"), "encoder_mode"),
         (lambda: PIRNN(1, 2, 4)(normal(1, 9, 3) * torch.nan), r"x\[0, 0, 0\].*nan"),
         (lambda: PIRNN(1, 2, 4).simulate([0, np.nan], np.ones(9)), "'y1'.* is nan"),
-        (lambda: PIRNN(1, 2, 4).simulate([0, 0, 0], np.ones(9)), r"must be \[1, 2\]"),
+        (lambda: PIRNN(1, 2, 4).simulate([0, 0, 0], np.ones(9)), r"x0 must have shape \[2\]"),
         (lambda: PIRNN(1, 2, 4).forecast(np.ones(9), np.ones((3, 2))), "init_sz=4 rows"),
         (lambda: fit_with(pirnn_learner(spring_data(y=["x"])), PhysicsLoss(SPRING)), r"\['v'\]"),
         (lambda: fit_with(rnn_learner(), PhysicsLoss(lambda u, y, ref: y)), "scalar tensor"),
@@ -276,3 +278,92 @@ def test_a_changed_horizon_is_saved():
     model.horizon = 7
     loaded = PIRNN.from_saved(model.to_saved())
     np.testing.assert_array_equal(loaded.simulate(0.5, u), model.simulate([0.5], u))
+
+
+def lags(offset=0.0, unit=1.0, **options):
+    """Two lags in a row, their data and a fresh run. The second is in `unit`, around `offset`."""
+    system = tsfast.System(
+        lambda x, u, p: {"a": u.u - x.a, "b": offset + unit * x.a - x.b},
+        {"a": (-1, 1), "b": (offset - unit, offset + unit)},
+        {"u": (-1, 1)},
+    )
+    u = np.random.default_rng(0).uniform(-1, 1, 120).repeat(10)
+    a, b = system.simulate([0, offset], u, 0.2, rtol=1e-12, atol=[1e-9, 1e-9 * unit]).T
+    run = Record({"u": u}, {"a": a, "b": b}, dt=0.2)
+    splits = {"train": [run[:800]], "valid": [run[800:1000]]}
+    return system, create_dls(["u"], ["a", "b"], splits, 20, bs=16, **options), run[1000:]
+
+
+@pytest.mark.parametrize("loss, physics", [(mse, False), (mae, True), (zero_loss, True)])
+@pytest.mark.parametrize(
+    "dtype, units",
+    [(torch.float32, [(0, 1e-9), (0, 1e6)]), (torch.float64, [(101325, 1), (5.4e6, 5)])],
+)
+def test_a_pirnn_learns_alike_in_any_unit(loss, physics, dtype, units):
+    def errors(offset, unit, **options):
+        system, dls, test = lags(offset, unit, n_batches_train=30, **options)
+        losses = [PhysicsLoss(system), CollocationLoss.from_system(system)] if physics else []
+        learn = pirnn_learner(dls, loss_func=loss, aux_losses=losses)
+        learn.fit(1, 0.02)
+        return (learn.model.forecast(test.u, test.y) - test.y).std(0) / test.y.std(0)
+
+    expected = errors(0, 1, dtype=dtype)  # each precision draws its own random starts
+    assert expected.max() < 0.7  # before training it is 1
+    for offset, unit in units:
+        np.testing.assert_allclose(errors(offset, unit), expected, rtol=0.01)
+
+
+@pytest.mark.parametrize("make", [pirnn_learner, rnn_learner])
+def test_a_recurrent_model_speaks_up_outside_its_data_and_only_there(make):
+    _, dls, test = lags(n_batches_train=50)
+    dls.valid = [(3 * u, 3 * y) for u, y in dls.valid]
+    learn = make(dls)
+
+    def run(u, y=test.y):
+        return learn.model.forecast(u, y) if make is pirnn_learner else learn.model.simulate(u)
+
+    with warnings.catch_warnings(action="error"):
+        learn.fit(2, 0.01, restore_best=False)
+        run(1.1 * test.u)
+    for factor in (2, 8):
+        with pytest.warns(OutOfRangeWarning) as caught:
+            run(factor * test.u)
+        assert str(caught[0].message).startswith("input 'u' is")
+    with pytest.warns(OutOfRangeWarning, match="input 'u' is"):
+        learn.predict((2 * torch.ones(1, 9, 1), torch.zeros(1, 9, 2)))
+    if make is pirnn_learner:
+        with pytest.warns(OutOfRangeWarning, match="output 'b' is 2 at row 0"):
+            learn.model.simulate([0, 2], np.zeros(5))
+
+
+@pytest.mark.parametrize("make, mode", [(pirnn_learner, "state_encoder"), (rnn_learner, "none")])
+def test_collocation_extends_the_guarded_ranges(make, mode):
+    def forces(size, rows, device):
+        return 20 * torch.rand(size, rows, 1) - 10
+
+    learn = make()
+    fit_with(learn, CollocationLoss(forces, SPRING, init_mode=mode, output_ranges=[(-9, 9)] * 2))
+    start = [[8, -8]] if make is pirnn_learner else []
+    with warnings.catch_warnings(action="error"):
+        learn.model.simulate(*start, np.full(5, 9.0))
+    with pytest.warns(OutOfRangeWarning, match="input 'u' is 20"):
+        learn.model.simulate(*start, np.full(5, 20.0))
+
+
+def test_a_channel_that_never_moved_is_known_at_that_value_only():
+    u, y = normal(8, 12, 2), torch.full((8, 12, 1), 3.0)
+    u[..., 1] = 0.1
+    model = rnn_learner(Loaders([(u, y)])).model
+    with warnings.catch_warnings(action="error"):
+        model.simulate([[0, 0.1]])
+    with pytest.warns(OutOfRangeWarning, match="input 'u1' is 0.11"):
+        model.simulate([[0, 0.11]])
+
+
+@pytest.mark.parametrize("init_sz", [1, 3])
+def test_a_pirnn_without_inputs_steps_as_it_simulates(init_sz):
+    model = PIRNN(0, 2, init_sz, hidden_size=4, horizon=2, seed=0)
+    states = [model.initial_state([0.5, -1])]
+    for _ in range(9):
+        states.append(model.step(states[-1]))
+    assert_close(model.observe(states), model.simulate([0.5, -1], n_samples=10), rtol=0, atol=1e-5)

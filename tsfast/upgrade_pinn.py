@@ -10,4 +10,10 @@ from .storage import Saved
 
 # %% ../nbs/upgrade_pinn.ipynb #pinn
 def upgrade_pinn(saved: Saved) -> None:
-    "Called on every part of a version 1 file, inner ones first; changes those that it knows."
+    "A rollout's network, and a surrogate's system and rollout, become objects of their own kinds."
+    config = saved.config
+    if {"model", "sizes", "t_sample"} <= config.keys():
+        saved.parts["model"] = Saved(config.pop("sizes"), saved.tensors, kind=config.pop("model"))
+        saved.tensors = {}
+    if {"system", "rollout"} <= saved.parts.keys():
+        saved.parts["system"].kind, saved.parts["rollout"].kind = "system", "rollout"

@@ -8,11 +8,12 @@ __all__ = ['fit_surrogate', 'Surrogate', 'DampedAnsatzPINN', 'PINC', 'SurrogateP
            'generate_excitation_signals']
 
 # %% ../../nbs/pinn/index.ipynb #imports
+from ..guard import OutOfRangeWarning
 from .ddpinn import PINC, DampedAnsatzPINN
 from .learners import PINCLearner, SurrogatePINNLearner
 from .losses import CollocationLoss, PhysicsLoss
 from .pirnn import PIRNN, PIRNNLearner
-from .rollout import OutOfRangeWarning, Rollout
+from .rollout import Rollout
 from .signals import generate_excitation_signals
 from .surrogate.fit import fit_surrogate
 from .surrogate.model import Surrogate

@@ -6,15 +6,18 @@
 __all__ = ['StepModel', 'DampedAnsatzPINN', 'PINC']
 
 # %% ../../nbs/pinn/ddpinn.ipynb #imports
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
 from ..arrays import count
 from ..models import MLP, seeded
+from ..storage import Saved
 
 # %% ../../nbs/pinn/ddpinn.ipynb #base
 class StepModel(nn.Module):
-    "What the two models share: the row layout, and the derivative on request."
+    "What the two models share: the row layout, the derivative on request, and saving."
 
     t_zero = -1.0
 
@@ -44,6 +47,18 @@ class StepModel(nn.Module):
         change, rate = self.change_and_rate(start, tau)
         return state + change, rate
 
+    def to_saved(self) -> Saved:
+        return Saved(self.config, dict(self.state_dict()))
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> Self:
+        if saved.config["hidden_layer"] > len(saved.tensors):
+            raise ValueError("the stored sizes do not match the stored weights")
+        with torch.device("meta"):  # no memory is taken on the word of the stored sizes
+            model = cls(**saved.config)
+        model.load_state_dict(saved.tensors, assign=True)
+        return model
+
 # %% ../../nbs/pinn/ddpinn.ipynb #ddpinn
 class DampedAnsatzPINN(StepModel):
     "A sum of damped sinusoids in time, whose coefficients come from a tanh network."
@@ -61,14 +76,8 @@ class DampedAnsatzPINN(StepModel):
         shortcut: bool = False,  # the last layer also sees the inputs; suits near-linear systems
         seed: int | None = None,
     ) -> None:
-        super().__init__(
-            n_state,
-            n_cond,
-            n_ansatz=n_ansatz,
-            hidden_size=hidden_size,
-            hidden_layer=hidden_layer,
-            shortcut=shortcut,
-        )
+        sizes = {"hidden_size": hidden_size, "hidden_layer": hidden_layer}
+        super().__init__(n_state, n_cond, n_ansatz=n_ansatz, shortcut=shortcut, **sizes)
         self.n_ansatz, self.shortcut = count("n_ansatz", n_ansatz), shortcut
         n_in = n_state + n_cond
         with seeded(seed):
@@ -80,9 +89,7 @@ class DampedAnsatzPINN(StepModel):
             frequency = 0.8 * (term + 1) / max(1, n_ansatz / 3)
             phase = term % 2 * torch.pi / 2 - frequency  # sines and cosines about mid-step
             self.head.weight.mul_(0.1)
-            self.head.bias.copy_(
-                torch.stack([0 * term, frequency, phase, 0 * term + 0.2]).flatten()
-            )
+            self.head.bias.copy_(torch.cat([0 * term, frequency, phase, 0 * term + 0.2]).flatten())
 
     def coefficients(self, start: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         "a, b, c and d, each `[..., n_ansatz, n_state]`."
@@ -100,9 +107,8 @@ class DampedAnsatzPINN(StepModel):
         a, b, c, d = self.coefficients(start)
         decay, phase = (-d * tau[..., None]).exp(), b * tau[..., None] + c
         sine = phase.sin()
-        return (a * (decay * sine - c.sin())).sum(-2), (
-            a * decay * (b * phase.cos() - d * sine)
-        ).sum(-2)
+        change, rate = a * (decay * sine - c.sin()), a * decay * (b * phase.cos() - d * sine)
+        return change.sum(-2), rate.sum(-2)
 
 # %% ../../nbs/pinn/ddpinn.ipynb #pinc-def
 class PINC(StepModel):
@@ -118,13 +124,8 @@ class PINC(StepModel):
         seed: int | None = None,
     ) -> None:
         super().__init__(n_state, n_cond, hidden_size=hidden_size, hidden_layer=hidden_layer)
-        self.net = MLP(
-            n_state + n_cond + 1,
-            n_state,
-            hidden_size,
-            count("hidden_layer", hidden_layer),
-            seed=seed,
-        )
+        depth = count("hidden_layer", hidden_layer)
+        self.net = MLP(n_state + n_cond + 1, n_state, hidden_size, depth, seed=seed)
 
     def change(self, start: Tensor, tau: Tensor | float) -> Tensor:
         time = torch.zeros_like(start[..., :1]) + (tau + self.t_zero)

@@ -6,6 +6,7 @@
 __all__ = ['SurrogatePINNLearner', 'PINCLearner']
 
 # %% ../../nbs/pinn/learners.ipynb #imports
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,22 @@ import torch
 from torch import Tensor
 
 from ..arrays import count, positive
-from ..models import mix_seed, seeded
+from ..models import Scaler, seeded
 from .ddpinn import StepModel
 from .rollout import Rollout, checked_ranges
 from ..training import FreshBatches, Learner, Loaders
 from ..training.soap import Soap
+
+# %% ../../nbs/pinn/learners.ipynb #physical
+def _physical_residual(learner: Any, rows: Tensor, state: Tensor, rate: Tensor) -> Tensor:
+    "`residual_func` of the normalised `state` and its `rate`, under the conditioning of `rows`."
+    x_scaler, cond_scaler = (scaler.to(rows.device) for scaler in learner.scalers)
+    x, cond = x_scaler.inverse(state), cond_scaler.inverse(rows[..., state.shape[-1] : -1])
+    residual = learner.residual_func(x, cond, rate * x_scaler.std * (2 / learner.t_max))
+    if not isinstance(residual, Tensor) or residual.numel() != 1:
+        got = getattr(residual, "shape", type(residual).__name__)
+        raise ValueError(f"residual_func must return a scalar tensor, got {got}")
+    return residual
 
 # %% ../../nbs/pinn/learners.ipynb #learner
 class SurrogatePINNLearner(Learner):
@@ -40,46 +52,41 @@ class SurrogatePINNLearner(Learner):
         device: torch.device | str | None = None,
         **options: Any,  # of `Learner`
     ) -> None:
-        self.ranges = checked_ranges(model, state_range, cond_range)
-        self.t_max, self.bs = positive("t_max", t_max), count("bs", bs)
+        ranges, n = checked_ranges(model, state_range, cond_range), model.n_state
+        self.ranges, self.t_max = (ranges[:n], ranges[n:]), positive("t_max", t_max)
         self.generate_pinn_input, self.residual_func = generate_pinn_input, residual_func
         # The sampler draws from torch's global generator, which the Learner seeds.
         train = FreshBatches(lambda _: self._draw(), count("steps_per_epoch", steps_per_epoch))
-        options.setdefault("opt_func", Soap)
-        super().__init__(model, Loaders(train), device=device, **options)
-        with seeded(mix_seed(self.seed)):
+        super().__init__(model, Loaders(train), device=device, **{"opt_func": Soap} | options)
+        narrow = (np.ptp(ranges, axis=1) < 1e-3 * abs(ranges).max(1)).any()
+        dtype = torch.float64 if narrow and self.device.type != "mps" else self.dtype
+        self.bs, self.scalers = count("bs", bs), [Scaler.from_range(r, dtype) for r in self.ranges]
+        with seeded(0):
             self.dls.valid = [self._draw() for _ in range(count("val_steps", val_steps))]
+        rows = self.dls.valid[0][0].to(self.device, self.dtype)
+        still = 0 * self.model(rows)
+        unit = _physical_residual(self, rows, rows[..., :n] + still, still).item()
+        self.unit = unit if 0 < unit < math.inf else 1.0
 
     def _draw(self) -> tuple[Tensor]:
         rows = self.generate_pinn_input(self.bs, 1, self.device)
-        if not rows.abs().max() <= 1.5:
-            raise ValueError(
-                f"generate_pinn_input must give rows in [-1, 1], got {rows.abs().max():g}"
-            )
+        if not (largest := rows.abs().max()) <= 1.5:
+            raise ValueError(f"generate_pinn_input must give rows in [-1, 1], got {largest:g}")
         return (rows,)
 
     def losses(self, batch: Any) -> dict[str, Tensor]:
-        rows, n = batch[0], self.model.n_state
-        centre, half = (
-            rows.new_tensor(self.ranges.mean(1)),
-            rows.new_tensor(np.ptp(self.ranges, axis=1) / 2),
-        )
-        state, rate = self.model(rows, derivative_flag=True)
-        x, cond = centre[:n] + half[:n] * state, centre[n:] + half[n:] * rows[..., n:-1]
-        residual = self.residual_func(x, cond, rate * half[:n] * (2 / self.t_max))
-        if not isinstance(residual, Tensor) or residual.numel() != 1:
-            got = getattr(residual, "shape", type(residual).__name__)
-            raise ValueError(f"residual_func must return a scalar tensor, got {got}")
-        extra = {f"aux {i}": loss(state, None, rows) for i, loss in enumerate(self.aux_losses)}
-        return {"residual": residual, **extra}
+        state, rate = self.model(rows := batch[0], derivative_flag=True)
+        extra = {
+            f"aux {i}": self.unit * f(state, None, rows) for i, f in enumerate(self.aux_losses)
+        }
+        return {"residual": _physical_residual(self, rows, state, rate), **extra}
 
     def get_preds(self, loader: Any = None) -> tuple[Tensor, Tensor]:
         raise TypeError("collocation points have no targets; compare as_rollout() with a solver")
 
     def as_rollout(self, t_sample: float | None = None) -> Rollout:
         "The model as a simulator in physical units, stepping by `t_sample` (default `t_max`)."
-        n = self.model.n_state
-        return Rollout(self.model, self.ranges[:n], self.ranges[n:], self.t_max, t_sample)
+        return Rollout(self.model, *self.ranges, self.t_max, t_sample)
 
 # %% ../../nbs/pinn/learners.ipynb #pinc-learner
 class PINCLearner(SurrogatePINNLearner):
@@ -92,4 +99,4 @@ class PINCLearner(SurrogatePINNLearner):
     def losses(self, batch: Any) -> dict[str, Tensor]:
         terms = super().losses(batch)
         miss = self.model.change(batch[0][..., :-1], 0.0)
-        return terms | {"start": self.ic_weight * miss.square().mean()}
+        return terms | {"start": self.ic_weight * self.unit * (miss / 0.1).square().mean()}

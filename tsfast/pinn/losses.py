@@ -9,10 +9,14 @@ __all__ = ['PhysicsFunc', 'Generate', 'SystemResidual', 'PhysicsLoss', 'Collocat
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..arrays import count, interval, known_names, one_of, positive
+from ..guard import Ranges
+from ..models import Scaler, seeded
+from ..models.recurrent import SequenceModel
 from .pirnn import PIRNN
 from .signals import generate_excitation_signals
 from ..systems import System
@@ -21,12 +25,12 @@ from ..training import Learner
 # %% ../../nbs/pinn/losses.ipynb #residual
 def _typical_rates(system: System) -> Tensor:
     "The median size of each state's derivative over the working ranges."
-    low, high = torch.tensor([*system.states.values(), *system.inputs.values()]).double().T
-    points = low + (high - low) * torch.quasirandom.SobolEngine(len(low)).draw(513)[1:]
-    n = len(system.states)
+    n, box = len(system.states), [*system.states.values(), *system.inputs.values()]
+    scaler = Scaler.from_range(box, torch.float64)
+    points = scaler.inverse(2 * torch.quasirandom.SobolEngine(len(box)).draw(513)[1:] - 1)
     rates = system.rhs(points[:, :n], points[:, n:]).abs()
     rates = rates.masked_fill(rates == 0, torch.nan).nanmedian(0).values
-    return torch.where(rates.isfinite(), rates, (high - low)[:n] / 2)
+    return torch.where(rates.isfinite(), rates, scaler.std[:n])
 
 
 def _columns(what: str, names: Sequence[str], wanted: Sequence[str]) -> list[int]:
@@ -87,18 +91,13 @@ def _weight(name: str, value: float) -> float:
 class _WeightedPhysics:
     "Calls the user's function and sums its terms."
 
-    def __init__(
-        self,
-        func: PhysicsFunc | System,
-        weight: float,
-        loss_weights: Mapping[str, float] | None,
-        n_skip: int,
-    ) -> None:
+    def __init__(self, func: Any, weight: float, loss_weights: Mapping | None, n_skip: int) -> None:
         self.physics_loss_func = SystemResidual(func) if isinstance(func, System) else func
         self.weight, self.n_skip = _weight("weight", weight), count("n_skip", n_skip, least=0)
         weights = (loss_weights or {}).items()
         self.loss_weights = {name: _weight(f"loss_weights[{name!r}]", w) for name, w in weights}
         self.model: torch.nn.Module | None = None
+        self.unit_free = isinstance(self.physics_loss_func, SystemResidual)
 
     def bind(self, learner: Learner) -> None:
         "Learn which model and data this loss serves. The `Learner` calls it."
@@ -124,7 +123,7 @@ class _WeightedPhysics:
                 weighted.append(term.reshape(()) if weight == 1 else weight * term.reshape(()))
         return sum(weighted, pred.new_zeros(()))
 
-
+# %% ../../nbs/pinn/losses.ipynb #recorded
 class PhysicsLoss(_WeightedPhysics):
     "How far the predictions for a batch are from obeying the equations."
 
@@ -140,9 +139,7 @@ class PhysicsLoss(_WeightedPhysics):
         self.n_inputs = None if n_inputs is None else count("n_inputs", n_inputs, least=0)
 
     @classmethod
-    def from_system(
-        cls, system: System, dt: float | None = None, hold: str = "zoh", **options: Any
-    ) -> Self:
+    def from_system(cls, system: System, dt: Any = None, hold: str = "zoh", **options: Any) -> Self:
         "The loss of a `System`, with a sample time or a hold other than the default."
         return cls(SystemResidual(system, dt, hold), **options)
 
@@ -164,6 +161,16 @@ _VALIDATION_RUNS = 32
 Generate = Callable[[int, int, torch.device], Tensor]
 
 
+def _cover(model: SequenceModel, u: Tensor, states: Tensor | None) -> None:
+    "Extend the ranges that `model` is guarded by. Runs with no given start may reach any output."
+    if states is None:
+        model.ranges.pop("y", None)
+    for side, spans in model.ranges.items():
+        drawn = Ranges.around(u[..., : model.n_inputs] if side == "u" else states)
+        ends = np.c_[np.reshape(spans, (-1, 2)), drawn.low, drawn.high]
+        model.ranges[side] = np.c_[ends.min(1), ends.max(1)].tolist()
+
+# %% ../../nbs/pinn/losses.ipynb #collocation-class
 class CollocationLoss(_WeightedPhysics):
     "How far the model is from obeying the equations on fresh synthetic inputs."
 
@@ -184,17 +191,20 @@ class CollocationLoss(_WeightedPhysics):
             raise ValueError("init_mode='state_encoder' needs output_ranges to draw states from")
         ranges = [] if output_ranges is None else output_ranges
         self.output_ranges = [interval(f"output_ranges[{k}]", r) for k, r in enumerate(ranges)]
+        self._covered: torch.nn.Module | None = None
 
     @staticmethod
-    def from_system(
-        system: System, dt: float | None = None, hold: str = "zoh", **options: Any
-    ) -> "CollocationLoss":
+    def from_system(system: System, dt: Any = None, hold: str = "zoh", **options: Any) -> Any:
         "Inputs and starting states drawn from a `System`'s working ranges, for a PIRNN."
         return _SystemCollocation(SystemResidual(system, dt, hold), **options)
 
     def __call__(self, pred: Tensor, target: Tensor | None, input: Tensor) -> Tensor:
         if self.model is None:
             raise RuntimeError("a CollocationLoss runs only among a Learner's aux_losses")
+        if isinstance(self.model, SequenceModel) and self._covered is not self.model:
+            with seeded(0):
+                _cover(self.model, *self.draw(input, 256, input.shape[1]))
+            self._covered = self.model
         size = len(input) if self.model.training else max(len(input), _VALIDATION_RUNS)
         u, states = self.draw(input, size, input.shape[1])
         y = self.model(u) if states is None else self.model(u, init_state=states)
@@ -206,19 +216,15 @@ class CollocationLoss(_WeightedPhysics):
         u, model = torch.as_tensor(self.generate_pinn_input(size, rows, like.device)), self.model
         n_inputs = getattr(model, "n_inputs", 0)
         if u.ndim != 3 or u.shape[2] < n_inputs:
-            raise ValueError(
-                f"generate_pinn_input must give [batch, time, {n_inputs or 'input'}], "
-                f"got shape {list(u.shape)}"
-            )
+            shape = f"[batch, time, {n_inputs or 'input'}]"
+            raise ValueError(f"generate_pinn_input must give {shape}, got shape {list(u.shape)}")
         if self.init_mode == "none":
             return u.to(like), None
         if not isinstance(model, PIRNN):
             raise TypeError(f"init_mode='state_encoder' needs a PIRNN, got {type(model).__name__}")
         if len(self.output_ranges) != model.n_outputs:
-            raise ValueError(
-                f"output_ranges needs one range for each of {model.y_names}, "
-                f"got {self.output_ranges}"
-            )
+            expected = f"one range for each of {model.y_names}"
+            raise ValueError(f"output_ranges needs {expected}, got {self.output_ranges}")
         low, high = like.new_tensor(self.output_ranges).T
         states = low + (high - low) * like.new_empty(len(u), len(low)).uniform_()
         return u[..., :n_inputs].to(like), states
@@ -228,11 +234,8 @@ class _SystemCollocation(CollocationLoss):
     def __init__(self, residual: SystemResidual, **options: Any) -> None:
         self.system = residual.system
         self.input_ranges = list(self.system.inputs.values())
-        defaults: dict[str, Any] = {
-            "init_mode": "state_encoder",
-            "output_ranges": self.system.state_range,
-        }
         self.own_ranges = "output_ranges" not in options
+        defaults: Any = {"init_mode": "state_encoder", "output_ranges": self.system.state_range}
         super().__init__(self._excite, residual, **(defaults | options))
 
     def bind(self, learner: Learner) -> None:
@@ -246,9 +249,6 @@ class _SystemCollocation(CollocationLoss):
                 self.output_ranges = [self.system.states[name] for name in learner.dls.y_names]
 
     def _excite(self, size: int, rows: int, device: torch.device) -> Tensor:
-        low, high = torch.tensor(self.input_ranges, dtype=torch.float64).reshape(-1, 2).T
-        frequencies = min(0.1 / rows, 0.05), 0.05
-        signals = generate_excitation_signals(
-            size, rows, len(low), dt=1, amplitude_range=(0.1, 1), frequency_range=frequencies
-        )
-        return (low + high) / 2 + (high - low) / 2 * signals
+        spans: Any = {"amplitude_range": (0.1, 1), "frequency_range": (min(0.1 / rows, 0.05), 0.05)}
+        signals = generate_excitation_signals(size, rows, len(self.input_ranges), dt=1, **spans)
+        return Scaler.from_range(self.input_ranges, torch.float64).inverse(signals)

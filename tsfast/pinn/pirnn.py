@@ -7,17 +7,19 @@ __all__ = ['Piece', 'PIRNN', 'PIRNNLearner']
 
 # %% ../../nbs/pinn/pirnn.ipynb #imports
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..arrays import as_array, as_channels, count, like, one_of, require_finite
 from ..models import MLP, seeded
 from ..models.gru import differentiable_gradients, is_traced, kernels_serve
-from ..models.recurrent import SequenceModel, make_rnn, training_sample
+from ..models.recurrent import SequenceModel, hidden_names, make_rnn, run_flat, training_sample
+from ..models.trained import same_batch
 from ..training import Learner, mae
 from ..training.losses import LossFunc
 
@@ -36,24 +38,64 @@ def _fill_missing(y: Tensor, default: Tensor) -> Tensor:
     y = _carry_forward(_carry_forward(y).flip(1)).flip(1)
     return torch.where(y.isnan(), default, y)
 
+# %% ../../nbs/pinn/pirnn.ipynb #weights
+@torch.no_grad()
+def _start_calm(model: Any) -> None:
+    first, n, size = model.encoder.linears[0].weight, model.n_outputs, model.rnn.hidden_size
+    model.head.weight.mul_(0.05)
+    first[:, :n].mul_(math.sqrt(first.shape[1] / n))
+    first[:, n:].mul_(0.05)
+    for name, bias in model.rnn.named_parameters():
+        if name.startswith("bias_hh"):
+            bias[size : 2 * size] = torch.linspace(0, math.log(2 * min(model.horizon, 500)), size)
+
+# %% ../../nbs/pinn/pirnn.ipynb #pieces
+Piece = tuple[int, int, bool]  # the first row, the end, and whether it starts by reading a window
+
+
+def _join(*parts: Tensor) -> Tensor:
+    return torch.cat([part.flatten(1) for part in parts], dim=1)
+
+
+def _encode(model: Any, last: Tensor, u: Any = None, y: Any = None) -> Tensor:
+    "The code of the scaled row `last`, which ends the window `u`, `y` if there is one."
+    if y is None:
+        past = (0, model.init_sz * (model.n_inputs + model.n_outputs))
+        return model.encoder(nn.functional.pad(last.flatten(1), past))
+    return model.encoder(_join(last, u, y - last))
+
+
+def _hidden(model: Any, code: Tensor) -> Tensor:
+    return torch.cat([code.tanh() / 2, code], 1) if isinstance(model.rnn, nn.LSTM) else code
+
+
+def _predict(model: Any, last: Tensor, hidden: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+    "The scaled outputs after the row `last`, at which `u` begins, and the final hidden state."
+    steps = torch.cat([u[:, :-1], u[:, 1:]], dim=2)  # step k leads from row k to row k + 1
+    steps = steps if model.n_inputs else nn.functional.pad(steps, (0, 1))
+    top = hidden.unflatten(1, (-1, model.rnn.hidden_size))[:, model.rnn.num_layers - 1, None]
+    features, hidden = run_flat(model.rnn, steps, hidden)
+    return model.head(features - top) + last, hidden
+
+
+def _in_torch(model: Any, u: Tensor, y: Tensor, pieces: list[Piece]) -> Tensor:
+    "The scaled outputs after the rows of `y`."
+    outputs = []
+    for row, stop, windowed in pieces:
+        last, window = y[:, -1:], (u[:, row - model.init_sz : row], y) if windowed else ()
+        hidden = _hidden(model, _encode(model, last, *window))
+        outputs.append(_predict(model, last, hidden, u[:, row - 1 : stop])[0])
+        y = torch.cat([y, outputs[-1]], dim=1)[:, -model.init_sz :]
+    return torch.cat(outputs, dim=1)
+
 # %% ../../nbs/pinn/pirnn.ipynb #compiled
-Piece = tuple[int, int, bool]
-
-
 class _Compiled(torch.autograd.Function):
-    @staticmethod
-    def run(model: "PIRNN", u: Tensor, y: Tensor, pieces: list[Piece]) -> Tensor:
-        rnn, (first, _, last) = model.rnn, model.encoder
-        weights = [rnn.weight_ih_l0, rnn.weight_hh_l0, rnn.bias_ih_l0, rnn.bias_hh_l0]
-        weights += [first.weight, first.bias, last.weight, last.bias, model.head.weight]
-        return _Compiled.apply((model, u, y, pieces, torch.is_grad_enabled()), *weights)
-
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *weights: Tensor) -> Tensor:
         from tsfast.pinn.pirnn_compiled import CompiledRun
 
         model, u, y, pieces, record = call
-        ctx.twin = lambda *_: model._run(u, y, pieces)
+        ctx.twin = lambda *_: _in_torch(model, u, y, pieces)
         ctx.run = CompiledRun([w.detach().numpy() for w in weights], pieces, model.init_sz)
         ctx.save_for_backward(*weights)
         return torch.from_numpy(ctx.run.forward(u.numpy(), y.numpy(), record))
@@ -65,9 +107,76 @@ class _Compiled(torch.autograd.Function):
             return None, *differentiable_gradients(ctx.twin, weights, d_out)
         return None, *map(torch.from_numpy, ctx.run.backward(d_out.detach().numpy()))
 
+
+def _run(model: Any, u: Tensor, y: Tensor, windowed: bool) -> Tensor:
+    "The scaled outputs for the rows of `u` after those of `y`, by the faster path that serves."
+    rnn, n_known, end = model.rnn, y.shape[1], u.shape[1]
+    edges = [n_known, *range(model.init_sz + model.horizon, end, model.horizon), end]
+    pieces = [(a, b, a > n_known or windowed) for a, b in pairwise(edges)]
+    suits = isinstance(rnn, nn.GRU) and rnn.num_layers == 1 and kernels_serve(u, y, rnn.bias_ih_l0)
+    if not suits or u.requires_grad or y.requires_grad or not len(u):
+        return _in_torch(model, u, y, pieces)
+    weights = [rnn.weight_ih_l0, rnn.weight_hh_l0, rnn.bias_ih_l0, rnn.bias_hh_l0]
+    first, _, last = model.encoder
+    weights += [first.weight, first.bias, last.weight, last.bias, model.head.weight]
+    return _Compiled.apply((model, u, y, pieces, torch.is_grad_enabled()), *weights)
+
+# %% ../../nbs/pinn/pirnn.ipynb #step
+def _state_names(model: Any) -> list[str]:
+    past = [f"[{k}]" for k in range(1 - model.init_sz, 1)]
+    y = [f"y.{name}{row}" for row in past for name in model.y_names]
+    u = [f"u.{name}{row}" for row in past[:-1] for name in model.u_names]
+    return [*y, *u, *hidden_names(model.rnn), "steps left"]
+
+
+def _transition(model: Any, x: Tensor, u: Tensor, u_next: Tensor) -> tuple[Tensor, Tensor]:
+    n_y, n_u = model.init_sz * model.n_outputs, (model.init_sz - 1) * model.n_inputs
+    y, past, hidden, left = x.tensor_split([n_y, n_y + n_u, -1], dim=1)
+    y = y.unflatten(1, (model.init_sz, model.n_outputs))
+    u = _join(past, u, u_next).unflatten(1, (model.init_sz + 1, model.n_inputs))
+    u_scaled, y_scaled, due = model.u_scaler(u), model.y_scaler(y), left < 0.5
+    fresh = _hidden(model, _encode(model, y_scaled[:, -1:], u_scaled[:, :-1], y_scaled))
+    hidden, left = torch.where(due, fresh, hidden.to(fresh)), torch.where(due, model.horizon, left)
+    z, hidden = _predict(model, y_scaled[:, -1:], hidden, u_scaled[:, -2:])
+    return y[:, -1], _join(y[:, 1:], model.unscaled(z, x), u[:, 1:-1], hidden, left - 1)
+
+# %% ../../nbs/pinn/pirnn.ipynb #arguments
+def _check(model: Any, x: Tensor, mode: str, init_state: Tensor | None) -> None:
+    one_of("encoder_mode", mode, ("sequence", "state"))
+    if init_state is not None:
+        if mode == "sequence":
+            raise ValueError("init_state needs encoder_mode='state', got 'sequence'")
+        if list(init_state.shape) != (expected := [len(x), model.n_outputs]):
+            raise ValueError(f"init_state must be {expected}, got {list(init_state.shape)}")
+        require_finite("init_state", as_array("init_state", init_state), model.y_names)
+    inputs_only = init_state is not None and x.shape[-1] == model.n_inputs
+    names = model.u_names if inputs_only else model.u_names + model.y_names
+    rows = 1 if inputs_only else model.init_sz
+    if x.ndim != 3 or x.shape[1] < rows or x.shape[2] != len(names):
+        raise ValueError(
+            f"x must be [batch, time, {len(names)}] with the channels {names} and at least "
+            f"{rows} rows, or the inputs alone with init_state; got shape {list(x.shape)}"
+        )
+    if not math.isfinite(x.detach()[..., : model.n_inputs].sum()):
+        require_finite("x", as_array("x", x[..., : model.n_inputs]), model.u_names)
+
+
+def _warm_up(model: Any, u: np.ndarray, y: Any) -> tuple[Tensor, Tensor, bool]:
+    "The inputs and the filled window of outputs, and whether either came with a batch axis."
+    y = as_channels("y", y, model.y_names, "batch? time")[..., : model.init_sz, :]
+    require_finite("y", np.where(np.isnan(y), 0, y), model.y_names)
+    for name, rows in [("u", u.shape[-2]), ("y", y.shape[-2])]:
+        if rows < model.init_sz:
+            raise ValueError(f"{name} must have init_sz={model.init_sz} rows, got {rows}")
+    (u, y), batched = same_batch(u=u, y=y)
+    return model.exact(u), _fill_missing(model.exact(y), model.y_scaler.mean), batched
+
 # %% ../../nbs/pinn/pirnn.ipynb #model
 class PIRNN(SequenceModel):
     "Predicts outputs from inputs, starting at a measured window or at one state."
+
+    state_names = property(_state_names)
+    transition = _transition
 
     def __init__(
         self,
@@ -81,33 +190,17 @@ class PIRNN(SequenceModel):
         horizon: int = 50,  # steps after which the model reads its own outputs as a new window
         seed: int | None = None,  # of the initial weights
     ) -> None:
-        super().__init__(
-            n_inputs,
-            n_outputs,
-            init_sz=init_sz,
-            rnn_type=rnn_type,
-            rnn_layer=rnn_layer,
-            hidden_size=hidden_size,
-            state_encoder_hidden=state_encoder_hidden,
-            horizon=horizon,
-        )
+        cell = {"rnn_type": rnn_type, "rnn_layer": rnn_layer, "hidden_size": hidden_size}
+        encoder = {"init_sz": init_sz, "state_encoder_hidden": state_encoder_hidden}
+        super().__init__(n_inputs, n_outputs, horizon=horizon, **cell, **encoder)
         self.init_sz, self.horizon = count("init_sz", init_sz), count("horizon", horizon)
         width = count("state_encoder_hidden", state_encoder_hidden)
-        with seeded(seed), torch.no_grad():
+        with seeded(seed):
             self.rnn = make_rnn(rnn_type, max(2 * n_inputs, 1), hidden_size, rnn_layer)
             n_hidden, n_window = rnn_layer * hidden_size, init_sz * (n_inputs + n_outputs)
             self.encoder = MLP(n_outputs + n_window, n_hidden, width, 1)
             self.head = nn.Linear(hidden_size, n_outputs, bias=False)
-            # Start close to "nothing changes, and only the last row matters".
-            self.head.weight.mul_(0.05)
-            first = self.encoder.linears[0].weight
-            first[:, :n_outputs].mul_(math.sqrt(first.shape[1] / n_outputs))
-            first[:, n_outputs:].mul_(0.05)
-            # In both cell types the second gate keeps the old state. Spread its time constants.
-            for name, bias in self.rnn.named_parameters():
-                if name.startswith("bias_hh"):
-                    spread = torch.linspace(0, math.log(2 * min(horizon, 500)), hidden_size)
-                    bias[hidden_size : 2 * hidden_size] = spread
+        _start_calm(self)
 
     def forward(
         self,
@@ -118,8 +211,8 @@ class PIRNN(SequenceModel):
         "One row of outputs for each row of `x`. Warm-up rows repeat the measurements."
         mode = encoder_mode or ("sequence" if init_state is None else "state")
         if not is_traced():
-            self._check(x, mode, init_state)
-        u = self.u_scaler(x[..., : self.n_inputs])
+            _check(self, x, mode, init_state)
+        u = x[..., : self.n_inputs]
         if init_state is not None and x.shape[-1] == self.n_inputs:
             known = init_state[:, None]
         else:
@@ -127,115 +220,80 @@ class PIRNN(SequenceModel):
         start = known if init_state is None else torch.cat([known[:, :-1], init_state[:, None]], 1)
         if known.shape[1] == x.shape[1]:
             return known
-        y, pieces = self.y_scaler(start), self._pieces(known.shape[1], x.shape[1], mode)
-        rest = (
-            _Compiled.run(self, u, y, pieces) if self._compiles(u, y) else self._run(u, y, pieces)
-        )
-        return torch.cat([known, self.y_scaler.inverse(rest)], dim=1)
+        rest = _run(self, self.u_scaler(u), self.y_scaler(start), mode == "sequence")
+        return self.guarded(u, torch.cat([known, self.unscaled(rest, x)], dim=1))
 
-    def _pieces(self, n_known: int, n_rows: int, mode: str) -> list[Piece]:
-        "Each piece's first row and end, and whether it starts by reading a window."
-        edges = [n_known, *range(self.init_sz + self.horizon, n_rows, self.horizon), n_rows]
-        return [(a, b, a > n_known or mode == "sequence") for a, b in pairwise(edges)]
-
-    def _compiles(self, u: Tensor, y: Tensor) -> bool:
-        one_gru = isinstance(self.rnn, nn.GRU) and self.rnn.num_layers == 1
-        plain_inputs = not (u.requires_grad or y.requires_grad)
-        return kernels_serve(u, y, self.head.weight) and one_gru and plain_inputs and len(u) > 0
-
-    def _run(self, u: Tensor, y: Tensor, pieces: list[Piece]) -> Tensor:
-        "The scaled outputs after the rows of `y`, in plain torch."
-        steps = torch.cat([u[:, :-1], u[:, 1:]], dim=2)  # step k leads from row k to row k + 1
-        steps = steps if self.n_inputs else nn.functional.pad(steps, (0, 1))
-        outputs = []
-        for row, stop, windowed in pieces:
-            last, window = y[:, -1:], slice(row - self.init_sz, row)
-            code = self.encode(last, u[:, window], y) if windowed else self.encode(last)
-            outputs.append(self._predict(last, code, steps[:, row - 1 : stop - 1]))
-            y = torch.cat([y, outputs[-1]], dim=1)[:, -self.init_sz :]
-        return torch.cat(outputs, dim=1)
-
-    def encode(self, last: Tensor, u: Tensor | None = None, y: Tensor | None = None) -> Tensor:
-        "The hidden state at the scaled row `last`, which ends the window `u`, `y` if there is one."
-        if u is None or y is None:
-            past = (0, self.init_sz * (self.n_inputs + self.n_outputs))
-            return self.encoder(nn.functional.pad(last.flatten(1), past))
-        return self.encoder(torch.cat([part.flatten(1) for part in (last, u, y - last)], dim=1))
-
-    def _predict(self, last: Tensor, code: Tensor, steps: Tensor) -> Tensor:
-        "The scaled outputs of the rows after `last`."
-        start = code.unflatten(1, (self.rnn.num_layers, -1)).transpose(0, 1).contiguous()
-        hidden: Any = start
-        if isinstance(self.rnn, nn.LSTM):  # the code is the cell state, behind a half-open gate
-            hidden = (start.tanh() / 2, start)
-            start = hidden[0]
-        return self.head(self.rnn(steps, hidden)[0] - start[-1, :, None]) + last
-
-    def _check(self, x: Tensor, mode: str, init_state: Tensor | None) -> None:
-        one_of("encoder_mode", mode, ("sequence", "state"))
-        if init_state is not None:
-            if mode == "sequence":
-                raise ValueError("init_state needs encoder_mode='state', got 'sequence'")
-            if init_state.shape != (len(x), self.n_outputs):
-                expected = [len(x), self.n_outputs]
-                raise ValueError(f"init_state must be {expected}, got {list(init_state.shape)}")
-            if not math.isfinite(init_state.detach().sum()):
-                require_finite("init_state", as_array("init_state", init_state), self.y_names)
-        inputs_only = init_state is not None and x.shape[-1] == self.n_inputs
-        names = self.u_names if inputs_only else self.u_names + self.y_names
-        rows = 1 if inputs_only else self.init_sz
-        if x.ndim != 3 or x.shape[1] < rows or x.shape[2] != len(names):
-            raise ValueError(
-                f"x must be [batch, time, {len(names)}] with the channels {names} and at least "
-                f"{rows} rows, or the inputs alone with init_state; got shape {list(x.shape)}"
-            )
-        if not math.isfinite(x.detach()[..., : self.n_inputs].sum()):
-            require_finite("x", as_array("x", x[..., : self.n_inputs]), self.u_names)
+    @torch.no_grad()
+    def forecast(self, u: Any, y: Any) -> Any:
+        "The outputs at each row of `u`. Of the measured `y`, only the first `init_sz` are read."
+        inputs, window, batched = _warm_up(self, self.inputs(u), y)
+        window = nn.functional.pad(window, (0, 0, 0, inputs.shape[1] - self.init_sz))
+        outputs = as_array("y", self(torch.cat([inputs, window], dim=2)))
+        return like(outputs if batched else outputs[0], u, y)
 
     @torch.no_grad()
     def simulate(
         self,
-        x0: Any,  # [n_outputs] or [batch, n_outputs], or a dict by name
-        u: Any,  # [time, n_inputs] or [batch, time, n_inputs], or a dict by name
+        x0: Any,  # a hidden vector, or the outputs if they hold the whole state
+        u: Any = None,
+        dt: float | None = None,
+        hold: str | None = None,
+        params: Any = None,
+        *,
+        n_samples: int | None = None,  # the number of rows, for a model without inputs
     ) -> Any:
-        "A run from one state; row 0 is `x0`. The outputs must hold the whole state."
-        state = torch.atleast_1d(torch.tensor(as_channels("x0", x0, self.y_names)))
-        inputs = self.series("u", u, self.u_names)
-        inputs, state, batched = _same_batch(inputs, state.to(inputs)[..., None, :], "x0")
-        outputs = self(inputs, init_state=state[:, 0]).cpu().numpy()
+        "The state at each row of `u`, in the form of `x0`, which is row 0."
+        self.check_settings(dt, hold, params)
+        if self._is_hidden(x0):
+            return like(self.hidden_run(x0, self.inputs(u, n_samples)), x0, u)
+        start = as_channels("x0", x0, self.y_names, "batch?", finite=True)[..., None, :]
+        (start, inputs), batched = same_batch(x0=start, u=self.inputs(u, n_samples))
+        outputs = as_array("y", self(self.exact(inputs), init_state=self.exact(start[:, 0])))
         return like(outputs if batched else outputs[0], x0, u)
 
+    def observe(self, x: Any, u: Any = None, params: Any = None) -> Any:
+        "The outputs at the states `x [..., n]`. They do not depend on `u`."
+        self.check_settings(params=params)
+        names = self.state_names if self._is_hidden(x) else self.y_names
+        window = as_channels("x", x, names, "...")[..., : self.init_sz * self.n_outputs]
+        return like(window[..., -self.n_outputs :].copy(), x, u)
+
     @torch.no_grad()
-    def forecast(
-        self,
-        u: Any,  # [time, n_inputs] or [batch, time, n_inputs], or a dict by name
-        y: Any,  # measured outputs from the same first row; only `init_sz` rows are read
-    ) -> Any:
-        "A run from a warm-up window, with one row for each row of `u`."
-        inputs, measured = (
-            self.series("u", u, self.u_names),
-            self.series("y", y, self.y_names, False),
-        )
-        if measured.shape[-2] < self.init_sz:
-            raise ValueError(f"y must have init_sz={self.init_sz} rows, got {measured.shape[-2]}")
-        inputs, measured, batched = _same_batch(inputs, measured[..., : self.init_sz, :], "y")
-        measured = nn.functional.pad(measured, (0, 0, 0, inputs.shape[1] - self.init_sz))
-        outputs = self(torch.cat([inputs, measured], dim=2)).cpu().numpy()
-        return like(outputs if batched else outputs[0], u, y)
+    def initial_state(self, y: Any, u: Any = None) -> Any:
+        "The hidden vector at one row `y`; or with `u`, at the last warm-up row of a forecast."
+        if u is None:
+            state = self.exact(as_channels("y", y, self.y_names, "batch?", finite=True))
+            window, batched = state.reshape(-1, 1, self.n_outputs), state.ndim == 2
+            inputs, left = self.u_scaler.mean, self.init_sz + self.horizon - 1
+        else:
+            inputs, window, batched = _warm_up(self, self.inputs(u), y)
+            inputs, left = inputs[:, : self.init_sz - 1], 0
+        hidden = _hidden(self, _encode(self, self.y_scaler(window[:, -1:])))
+        past = window.expand(-1, self.init_sz, -1), inputs.expand(len(hidden), self.init_sz - 1, -1)
+        x = as_array("x", _join(*past, hidden, hidden.new_full((len(hidden), 1), left)))
+        return like(x if batched else x[0], y, u)
 
+    def _is_hidden(self, x: Any) -> bool:
+        width = (len(x),) if isinstance(x, Mapping) else np.shape(x)[-1:]
+        return width == (len(self.state_names),)
 
-def _same_batch(u: Tensor, y: Tensor, name: str) -> tuple[Tensor, Tensor, bool]:
-    "Two series with one batch axis between them, and whether either came with one."
-    sizes = {len(series) for series in (u, y) if series.ndim == 3}
-    if len(sizes - {1}) > 1 or y.ndim > 3:
-        raise ValueError(f"u and {name} must have one batch size, got {len(u)} and {len(y)}")
-    size = max(sizes, default=1)
-    return u.expand(size, -1, -1), y.expand(size, -1, -1), bool(sizes)
-
-# %% ../../nbs/pinn/pirnn.ipynb #learner
+# %% ../../nbs/pinn/pirnn.ipynb #learner-parts
 _WINDOW_PULL = 30.0  # the weight of that squared distance, as a multiple of the loss
 
 
+def _window_pull(model: PIRNN, x: Tensor) -> Tensor:
+    "Zero, with the gradient of the squared distance between the two encodings of `x`."
+    u, y = x[:, : model.init_sz].split([model.n_inputs, model.n_outputs], dim=2)
+    u, y = model.u_scaler(u), model.y_scaler(_fill_missing(y, model.y_scaler.mean))
+    pull = (_encode(model, y[:, -1:], u, y) - _encode(model, y[:, -1:])).square().mean()
+    return pull - pull.detach()
+
+
+def _widen(scaler: Any, values: Tensor) -> None:
+    spread = (values.flatten(0, -2) - scaler.mean).square().mean(0).sqrt()
+    scaler.std.copy_(scaler.std.maximum(spread))
+
+# %% ../../nbs/pinn/pirnn.ipynb #learner
 class PIRNNLearner(Learner):
     "A `Learner` with a new `PIRNN` that suits `dls`."
 
@@ -285,8 +343,8 @@ class PIRNNLearner(Learner):
                     loss.bind(self)
                     with seeded(0):
                         u, states = loss.draw(self.model.head.weight, 256, self.win_sz)
-                    self.model.widen("u", u)
-                    self.model.widen("y", states)
+                    _widen(self.model.u_scaler, u)
+                    _widen(self.model.y_scaler, states)
         super().fit(*args, **options)
 
     def _model_input(self, batch: Any) -> Tensor:
@@ -296,13 +354,10 @@ class PIRNNLearner(Learner):
         return self.model(self._model_input(batch))
 
     def losses(self, batch: Any) -> dict[str, Tensor]:
-        terms, model = super().losses(batch), self.model
+        terms = super().losses(batch)
         modes = [getattr(loss, "init_mode", None) for loss in self.aux_losses]
-        if model.training and "state_encoder" not in modes:
-            window = self._model_input(batch)[:, : model.init_sz]
-            u, y = window.split([model.n_inputs, model.n_outputs], dim=2)
-            u, y = model.u_scaler(u), model.y_scaler(_fill_missing(y, model.y_scaler.mean))
-            pull = (model.encode(y[:, -1:], u, y) - model.encode(y[:, -1:])).square().mean()
+        if self.model.training and "state_encoder" not in modes:
             weight = _WINDOW_PULL * torch.stack(list(terms.values())).sum().detach().abs()
-            terms["data"] = terms["data"] + weight.nan_to_num() * (pull - pull.detach())
+            pull = _window_pull(self.model, self._model_input(batch))
+            terms["data"] = terms["data"] + weight.nan_to_num() * pull
         return terms

@@ -10,95 +10,66 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from numpy import ndarray
 
-from .model import conditioning_ranges
-from ...systems.runs import Runs, solve
+from ...guard import Ranges
+from ...models import Scaler
+from .model import row_ranges, step_rows
+from ...systems.runs import Runs
+from ...systems.scenarios import box_scenarios, draw_scenarios
 from ...systems.system import System
 
 # %% ../../../nbs/pinn/surrogate/data.ipynb #sampler
-_RTOL, _MAX_STEPS = 1e-8, 5000  # a step that needs more solver steps is too wild to learn
+# A step that needs more solver steps is too wild to learn.
+_SOLVER: dict[str, Any] = {"rtol": 1e-8, "max_steps": 5000, "on_failure": "nan"}
 
 
 class Steps(NamedTuple):
     "Single steps, normalised to the ranges."
 
-    start: np.ndarray  # [N, n + n_cond]
-    change: np.ndarray  # [N, n]; NaN where the solver failed
+    start: ndarray  # [N, n + n_cond]
+    change: ndarray  # [N, n]; NaN where the solver failed
 
 
 class StepSampler:
     "Draws runs and steps of `system` from its working ranges."
 
-    def __init__(
-        self,
-        system: System,
-        dt: float,
-        hold: str,
-        vary: Mapping[str, Any],
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, system: System, dt: float, hold: str, vary: Mapping, rng: Any) -> None:
         self.system, self.dt, self.hold, self.vary, self.rng = system, dt, hold, vary, rng
         self.n, self.m = len(system.states), len(system.inputs)
-        self.ranges = np.array(
-            [*system.states.values(), *conditioning_ranges(system, hold, vary).values()]
-        )
-        self.centre, self.half = self.ranges.mean(1), np.ptp(self.ranges, axis=1) / 2
+        self.ranges = np.array(list(row_ranges(system, hold, vary).values()))
+        self.scaler = Scaler.from_range(self.ranges, torch.float64)
+        self.half = self.scaler.std.numpy()[: self.n]  # of each state's range
 
-    def unpack(
-        self, start: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    def unpack(self, start: ndarray) -> tuple[ndarray, ndarray, ndarray, dict[str, ndarray]]:
         "Normalised rows as states, inputs at both ends of the step, and varied parameters."
-        rows, n, m = self.centre + self.half * start, self.n, self.m
+        rows, n, m = self.scaler.inverse(start), self.n, self.m
         last = n + m if self.hold == "foh" else n
         varied = dict(zip(self.vary, rows[:, last + m :].T, strict=True))
         return rows[:, :n], rows[:, n : n + m], rows[:, last : last + m], varied
 
-    def solve(self, runs: Runs, rtol: float = _RTOL, on_failure: str = "nan") -> np.ndarray:
-        atol = rtol * self.half[: self.n]
-        return solve(
-            self.system, runs, self.dt, self.hold, rtol, atol, "auto", _MAX_STEPS, on_failure
-        )
+    def solve(self, runs: Runs, **settings: Any) -> ndarray:
+        return self.system.solver.solve(runs, self.dt, self.hold, **_SOLVER | settings)
 
     def even_steps(self, n_points: int) -> Runs:
         "Runs of one step from evenly drawn points."
-        x, u, u_next, varied = self.unpack(self.rng.uniform(-1, 1, (n_points, len(self.half))))
+        x, u, u_next, varied = self.unpack(self.rng.uniform(-1, 1, (n_points, len(self.ranges))))
         return self.system.gather(x, np.stack([u, u_next], 1), varied)
 
     def free_runs(self, n_runs: int, n_steps: int) -> Runs:
-        "Runs from near the centre out to the edges, under inputs that jump about every ten steps."
-        rng, n, m = self.rng, self.n, self.m
-        start = rng.uniform(-1, 1, (n_runs, len(self.half)))
-        start[:, :n] *= rng.uniform(size=(n_runs, 1))
-        x, _, _, varied = self.unpack(start)
-        reach = rng.uniform(size=(n_runs, 1, 1))
-        levels = (
-            reach * rng.uniform(-1, 1, (n_runs, n_steps + 2, m))
-            + (1 - reach) * start[:, None, n : n + m]
-        )
-        held = (rng.uniform(size=(n_runs, n_steps + 1, m)) < 0.1).cumsum(1)
-        u = self.centre[n : n + m] + self.half[n : n + m] * np.take_along_axis(levels, held, 1)
-        return self.system.gather(x, u, varied)
+        box = box_scenarios(self.system, n_steps + 1)
+        drawn = draw_scenarios(self.system, box, n_runs, self.dt, self.rng, vary=self.vary)
+        return self.system.gather(*drawn)
 
-    def inside(self, states: np.ndarray) -> np.ndarray:
-        return (abs(states - self.centre[: self.n]) <= self.half[: self.n]).all(-1)
+    def inside(self, states: ndarray) -> ndarray:
+        return Ranges(*self.system.state_range.T).contains(states).all(-1)
 
     def steps_of(self, runs: Runs) -> Steps:
         "The steps of `runs` that start inside the ranges."
-        states = self.solve(runs)
-        varied = runs.p[:, None, [self.system.param_names.index(name) for name in self.vary]]
-        parts = [
-            states[:, :-1],
-            runs.u[:, :-1],
-            runs.u[:, 1:, : self.m * (self.hold == "foh")],
-            varied,
-        ]
-        kept = self.inside(parts[0])
-        rows = np.hstack(
-            [np.broadcast_to(part, (*kept.shape, part.shape[-1]))[kept] for part in parts]
-        )
-        return Steps(
-            (rows - self.centre) / self.half, np.diff(states, axis=1)[kept] / self.half[: self.n]
-        )
+        states, varied = self.solve(runs), list(map(self.system.param_names.index, self.vary))
+        rows, kept = step_rows(states, runs, self.hold, varied), self.inside(states[:, :-1])
+        return Steps(self.scaler(rows[kept]), np.diff(states, axis=1)[kept] / self.half)
 
     def draw(self, n_points: int) -> Steps:
         "Up to `n_points` steps, half of each kind."

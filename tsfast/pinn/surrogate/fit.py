@@ -25,6 +25,20 @@ from ...training import FreshBatches, Learner, Loaders, flat_cos
 from ...training.distributed import shared_seed
 from ...training.soap import Soap
 
+# %% ../../../nbs/pinn/surrogate/fit.ipynb #residual
+def _residual(sampler: StepSampler, start: Tensor, change: Tensor, rate: Tensor) -> Tensor:
+    "The weighted residual at the end of each step; zero where the equations are undefined."
+    system, half = sampler.system, sampler.half
+    x, _, u_end, varied = sampler.unpack(as_array("start", start))
+    point = x + half * as_array("change", change), u_end, varied
+    slope = sampler.dt * system.rhs(*point) / half
+    jacobian = sampler.dt * system.jacobian(*point)[..., : sampler.n] * half / half[:, None]
+    undefined = ~np.isfinite(slope + jacobian.sum(-1))
+    slope[undefined] = jacobian[undefined] = 0
+    weight, tensor = ~undefined / (1 + abs(jacobian).sum(-1)), change.new_tensor
+    zero = tensor(weight[..., None] * jacobian) @ (change - change.detach())[..., None]
+    return 2 * tensor(weight) * rate - tensor(weight * slope) - zero[..., 0]
+
 # %% ../../../nbs/pinn/surrogate/fit.ipynb #learner
 _BATCH, _COLLOCATION, _RESIDUAL_WEIGHT, _EPOCH = 512, 128, 0.2, 250
 
@@ -40,14 +54,7 @@ class _StepLearner(Learner):
 
     model: DampedAnsatzPINN
 
-    def __init__(
-        self,
-        model: DampedAnsatzPINN,
-        sampler: StepSampler,
-        steps: Steps,
-        n_batches: int,
-        **options: Any,
-    ) -> None:
+    def __init__(self, model: Any, sampler: StepSampler, steps: Steps, **options: Any) -> None:
         self.sampler = sampler
         start, change = (torch.tensor(array, dtype=model.amplitude.dtype) for array in steps)
         model.amplitude.copy_(change.square().mean(0).sqrt())
@@ -56,60 +63,35 @@ class _StepLearner(Learner):
             picked = torch.randint(len(start), (_BATCH,), generator=generator)
             return start[picked], change[picked]
 
-        valid = list(FreshBatches(draw, 8, seed=0))
-        super().__init__(
-            model, Loaders(FreshBatches(draw, n_batches), valid), opt_func=Soap, **options
-        )
+        loaders = Loaders(FreshBatches(draw, _EPOCH), list(FreshBatches(draw, 8, seed=0)))
+        super().__init__(model, loaders, opt_func=Soap, **options)
 
     def losses(self, batch: Any) -> dict[str, Tensor]:
         start, target = batch
         change, rate = self.model.change_and_rate(start, start.new_full((1,), 2.0))
-        residual = self._residual(*(rows[:_COLLOCATION] for rows in (start, change, rate)))
+        residual = _residual(self.sampler, *(rows[:_COLLOCATION] for rows in (start, change, rate)))
         scale = self.model.amplitude.clamp(min=1e-12)
-        return {
-            "step": _size((change - target) / scale),
-            "residual": _RESIDUAL_WEIGHT * _size(residual / scale),
-        }
+        step, residual = _size((change - target) / scale), _size(residual / scale)
+        return {"step": step, "residual": _RESIDUAL_WEIGHT * residual}
 
-    def _residual(self, start: Tensor, change: Tensor, rate: Tensor) -> Tensor:
-        "The weighted residual. f and its gradient come from compiled code, which is far quicker."
-        sampler, n = self.sampler, self.sampler.n
-        x, _, u_end, varied = sampler.unpack(as_array("start", start))
-        half = sampler.half[:n]
-        point = x + half * as_array("change", change), u_end, varied
-        slope = sampler.dt * sampler.system.rhs(*point) / half
-        jacobian = sampler.dt * sampler.system.jacobian(*point)[..., :n] * half / half[:, None]
-        undefined = ~np.isfinite(slope + jacobian.sum(-1))
-        slope[undefined] = jacobian[undefined] = 0
-        weight = ~undefined / (1 + abs(jacobian).sum(-1))
-        weights, slopes, jacobians = map(
-            change.new_tensor, (weight, weight * slope, weight[..., None] * jacobian)
-        )
-        return (
-            2 * weights * rate
-            - slopes
-            - (jacobians @ (change - change.detach())[..., None])[..., 0]
-        )
-
-# %% ../../../nbs/pinn/surrogate/fit.ipynb #fit
-MAX_DIMENSIONS = 200  # states and conditioning together
-_ENOUGH_TRUST = 0.02  # the share of doubted steps above which a larger network is tried
-
-
+# %% ../../../nbs/pinn/surrogate/fit.ipynb #points
 def _solvable_steps(sampler: StepSampler, n_points: int) -> Steps:
     pilot = sampler.even_steps(64)
     if np.isnan(sampler.solve(pilot)).any((1, 2)).mean() > 0.5:
         try:
             sampler.solve(pilot, on_failure="raise")
         except RuntimeError as error:
-            raise ValueError(
-                f"most of the working ranges cannot be solved over dt; for one, {error}"
-            ) from None
+            message = f"most of the working ranges cannot be solved over dt; for one, {error}"
+            raise ValueError(message) from None
     start, change = sampler.draw(n_points)
     solved = (abs(change) < 1e3).all(1)
     if not solved.any():
         raise ValueError("every step ends far outside the working ranges; lower dt or widen them")
     return Steps(start[solved], change[solved])
+
+# %% ../../../nbs/pinn/surrogate/fit.ipynb #fit
+MAX_DIMENSIONS = 200  # states and conditioning together
+_ENOUGH_TRUST = 0.02
 
 
 def fit_surrogate(
@@ -119,11 +101,11 @@ def fit_surrogate(
     vary: Mapping[str, Any] | None = None,  # parameter -> the range to train for
     seed: int | None = None,
     *,
-    tolerance: float = 0.01,  # of one step, as a share of each half range; sets the fallback
-    steps: int | None = None,  # of the optimiser; by default 4000, and more if that falls short
+    step_rtol: float = 0.01,  # one step's error, as a share of each half range; sets the fallback
     hidden_size: int | None = None,  # by default 32 or more, to suit the system
     hidden_layer: int = 2,
     n_ansatz: int = 2,
+    steps: int | None = None,  # of the optimiser; by default 4000, and more if that falls short
     device: torch.device | str | None = None,  # to train on
     show_bar: bool = True,
 ) -> Surrogate:
@@ -132,15 +114,13 @@ def fit_surrogate(
         raise TypeError(f"system must be a System, got {type(system).__name__}")
     if not isinstance(vary, Mapping | None):
         raise TypeError(f"vary must be a dict of ranges by parameter name, got {vary!r}")
-    dt, tolerance, vary = positive("dt", dt), positive("tolerance", tolerance), dict(vary or {})
-    seed = shared_seed(seed, device or "cpu")
+    dt, step_rtol, vary = positive("dt", dt), positive("step_rtol", step_rtol), dict(vary or {})
+    seed = shared_seed(seed, device)
     sampler = StepSampler(system, dt, hold, vary, np.random.default_rng(seed))
     n, n_in = sampler.n, len(sampler.ranges)
     if n_in > MAX_DIMENSIONS:
-        raise ValueError(
-            f"a surrogate takes at most {MAX_DIMENSIONS} states, inputs "
-            f"and varied parameters, got {n_in}"
-        )
+        most = f"{MAX_DIMENSIONS} states, inputs and varied parameters"
+        raise ValueError(f"a surrogate takes at most {most}, got {n_in}")
     width = 32 * (1 + n_in // 16) if hidden_size is None else count("hidden_size", hidden_size)
     plans = [(width, hidden_layer, 4000 if steps is None else count("steps", steps))]
     if steps is None and hidden_size is None:
@@ -150,22 +130,17 @@ def fit_surrogate(
     tried = []
     for size, depth, total in plans:
         model = DampedAnsatzPINN(n, n_in - n, n_ansatz, size, depth, shortcut=True, seed=seed)
-        learner = _StepLearner(
-            model, sampler, points, min(total, _EPOCH), device=device, show_bar=show_bar, seed=seed
-        )
-        learner.fit(max(1, round(total / _EPOCH)), 1e-2, schedule=flat_cos(0.1, warmup=0.02))
-        surrogate = Surrogate(
-            system, Rollout(model, sampler.ranges[:n], sampler.ranges[n:], dt), hold, vary
-        )
-        tried.append((calibrate(surrogate, sampler, tolerance), surrogate))
+        learner = _StepLearner(model, sampler, points, device=device, show_bar=show_bar, seed=seed)
+        learner.fit(steps=total, lr=1e-2, schedule=flat_cos(0.1, warmup=0.02))
+        rollout = Rollout(model, sampler.ranges[:n], sampler.ranges[n:], dt)
+        surrogate = Surrogate(system, rollout, hold, vary)
+        tried.append((calibrate(surrogate, sampler, step_rtol), surrogate))
         if tried[-1][0] <= _ENOUGH_TRUST:
             break
     doubted, surrogate = min(tried, key=lambda pair: pair[0])
     surrogate.report = measure(surrogate, sampler)
     if doubted > 0.05:
-        warnings.warn(
-            f"the network is not accurate enough, so the solver will take {doubted:.0%} of the "
-            "steps. Narrow the ranges, lower dt, or raise steps and hidden_size.",
-            stacklevel=2,
-        )
+        fault = f"the network is not accurate enough, so the solver will take {doubted:.0%}"
+        advice = "Narrow the ranges, lower dt, or raise steps and hidden_size."
+        warnings.warn(f"{fault} of the steps. {advice}", stacklevel=2)
     return surrogate
