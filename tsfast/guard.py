@@ -66,7 +66,7 @@ class Ranges:
         if inside.all():
             return ""
         *rows, i = place = np.unravel_index(inside.argmin(), inside.shape)
-        name = self.names[i] if self.names else f"channel {i}"
+        name = self.names[int(i)] if self.names else f"channel {i}"
         where = "".join(map(str.format, [" at row {}", " of sample {}"], rows[::-1]))
         ends = f"({self.low[i]:.7g}, {self.high[i]:.7g})"
         return f"{name} is {values[place]:.7g}{where}, outside {kind} {ends}"

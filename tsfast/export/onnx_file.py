@@ -75,11 +75,12 @@ def _surrogate(surrogate: Surrogate) -> _Plan:
     return _plan(surrogate.rollout)._replace(inputs=inputs, metadata=about)
 
 # %% ../../nbs/export/onnx_file.ipynb #recurrent
-def _sequence_plan(model: RNNModel | PIRNN, *parts: Any) -> _Plan:
+def _sequence_plan(model: RNNModel | PIRNN, call: Any, inputs: Any, outputs: list[str]) -> _Plan:
     for scaler in (model.u_scaler, model.y_scaler):  # they may be float64; the network is not
         scaler.register_forward_hook(lambda _, __, scaled: scaled.float())
     channels = {"u": model.u_names, "y": model.y_names}
-    return _Plan(model, *parts, {"dt": model.dt, "ranges": model.ranges, "channels": channels})
+    about = {"dt": model.dt, "ranges": model.ranges, "channels": channels}
+    return _Plan(model, call, inputs, outputs, about)
 
 
 @_plan.register

@@ -138,8 +138,61 @@ def _other_data(learner: Stepper, first_epoch: int, stored: Tensor | None) -> st
         return f"its validation data or its loss (its weights no longer score {old:.3g})"
     return ""
 
+# %% ../../nbs/training/fit.ipynb #standing
+class _Standing:
+    "How far a fit has come."
+
+    def __init__(self, learner: Stepper) -> None:
+        self.learner, self.model = learner, learner.model
+        self.done, self.tally = 0, _Tally()  # the epochs done, and the steps of the last
+        self.best = _Best(deepcopy(self.model.state_dict()), len(learner.history))
+        self.data: Tensor | None = None  # the sketch of the training data
+
+    def snapshot(self) -> dict[str, Any]:
+        learner = self.learner
+        return {
+            "model": self.model.state_dict(),
+            "optimizers": [optimizer.state_dict() for optimizer in learner.optimizers],
+            "best": vars(self.best),
+            "learner": (learner.seed, learner.state, learner.history),
+            "counts": (self.done, self.tally.in_a_row, self.tally.fault),
+            "loss_scale": learner.loss_scale,
+            "progress": learner.progress,
+            "data": self.data,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        learner = self.learner
+        self.model.load_state_dict(snapshot["model"])
+        for optimizer, state in zip(learner.optimizers, snapshot["optimizers"], strict=True):
+            optimizer.load_state_dict(state)
+        learner.seed, state, learner.history[:] = snapshot["learner"]
+        learner.state = to_device(state, learner.device, None)
+        learner.loss_scale, self.data = snapshot.get("loss_scale", 1.0), snapshot.get("data")
+        self.done, *skips = snapshot["counts"]
+        self.best, self.tally = _Best(**snapshot["best"]), _Tally(*skips)
+        learner.progress = snapshot.get("progress", 0.0)
+
+    def resume(self, checkpoint: Checkpoint, plan: dict[str, Any]) -> None:
+        learner, snapshot = self.learner, read_checkpoint(checkpoint, plan)
+        seen = torch.tensor(float(snapshot is not None), device=learner.device)
+        average([seen])
+        if 0 < seen < 1:
+            raise RuntimeError(f"cannot resume from {checkpoint}: not every rank sees it")
+        if snapshot is None:
+            if not isinstance(learner.dls.train, FreshBatches):
+                self.data = _sketch_epoch(learner, len(learner.history) + 1)
+            return
+        untouched = deepcopy(self.snapshot())
+        self.restore(snapshot)
+        first_epoch = len(learner.history) - self.done + 1
+        difference = "" if rank() else _other_data(learner, first_epoch, self.data)
+        if first_rank_values([bool(difference)])[0]:
+            self.restore(untouched)
+            raise refusal(checkpoint, difference or "its data")
+
 # %% ../../nbs/training/fit.ipynb #fit
-class Fit:
+class Fit(_Standing):
     "One run of `learner`, over `n_epoch` epochs or else `steps` steps."
 
     def __init__(
@@ -151,14 +204,14 @@ class Fit:
         schedule: Schedule,
         checkpoint: Checkpoint,
     ) -> None:
-        self.learner, self.model, self.schedule = learner, learner.model, schedule
+        copy_from_first([*learner.model.parameters(), *learner.model.buffers()])
+        super().__init__(learner)
         self.checkpoint, self.n_batches = checkpoint, len(own_batches(learner.dls.train, 0))
         if not self.n_batches:
             raise ValueError("there are no training batches")
         steps = steps if n_epoch is None else count("n_epoch", n_epoch) * self.n_batches
         self.steps = count("steps", steps)
-        self.n_epoch = math.ceil(self.steps / self.n_batches)
-        copy_from_first([*self.model.parameters(), *self.model.buffers()])
+        self.n_epoch, self.schedule = math.ceil(self.steps / self.n_batches), schedule
         learner.seed = shared_seed(learner.seed, learner.device)
         learner.params = [param for param in self.model.parameters() if param.requires_grad]
         made = learner.opt_func(learner.params, lr)
@@ -166,11 +219,8 @@ class Fit:
         self.rates = [group["lr"] for group in self.groups()]
         sizes = {"n_epoch": self.n_epoch, "batches an epoch": self.n_batches, "steps": self.steps}
         self.plan = {**sizes, "lr": lr, **_plan(learner, schedule)}
-        self.done, self.tally = 0, _Tally()
-        self.best = _Best(deepcopy(self.model.state_dict()), len(learner.history))
-        self.data: Tensor | None = None  # the sketch of the training data
         if checkpoint is not None:
-            self.resume(read_checkpoint(checkpoint, self.plan))
+            self.resume(checkpoint, self.plan)
         self.resumed = self.done
         if not self.done:
             self.best.loss = _watched(self.validate())
@@ -260,47 +310,5 @@ class Fit:
         if skipped := sum(history.column("skipped")[-self.done :]):
             summary += f", skipping {skipped} steps that were not finite"
         if kept == len(history) - self.done:
-            return f"{summary}; none beat the starting weights (valid {best.loss:.3g}), which stay."
+            return f"{summary}; none beat the starting weights (loss {best.loss:.3g}), which stay."
         return f"{summary}; kept epoch {kept}: {describe(history[kept - 1])}."
-
-    def snapshot(self) -> dict[str, Any]:
-        learner = self.learner
-        return {
-            "model": self.model.state_dict(),
-            "optimizers": [optimizer.state_dict() for optimizer in learner.optimizers],
-            "best": vars(self.best),
-            "learner": (learner.seed, learner.state, learner.history),
-            "counts": (self.done, self.tally.in_a_row, self.tally.fault),
-            "loss_scale": learner.loss_scale,
-            "data": self.data,
-        }
-
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        learner = self.learner
-        self.model.load_state_dict(snapshot["model"])
-        for optimizer, state in zip(learner.optimizers, snapshot["optimizers"], strict=True):
-            optimizer.load_state_dict(state)
-        learner.seed, state, learner.history[:] = snapshot["learner"]
-        learner.state = to_device(state, learner.device, None)
-        learner.loss_scale, self.data = snapshot.get("loss_scale", 1.0), snapshot.get("data")
-        self.done, *skips = snapshot["counts"]
-        self.best, self.tally = _Best(**snapshot["best"]), _Tally(*skips)
-        learner.progress = max(0, min(self.steps, self.done * self.n_batches) - 1) / self.steps
-
-    def resume(self, snapshot: dict[str, Any] | None) -> None:
-        learner = self.learner
-        seen = torch.tensor(float(snapshot is not None), device=learner.device)
-        average([seen])
-        if 0 < seen < 1:
-            raise RuntimeError(f"cannot resume from {self.checkpoint}: not every rank sees it")
-        if snapshot is None:
-            if not isinstance(learner.dls.train, FreshBatches):
-                self.data = _sketch_epoch(learner, len(learner.history) + 1)
-            return
-        untouched = deepcopy(self.snapshot())
-        self.restore(snapshot)
-        first_epoch = len(learner.history) - self.done + 1
-        difference = "" if rank() else _other_data(learner, first_epoch, self.data)
-        if first_rank_values([bool(difference)])[0]:
-            self.restore(untouched)
-            raise refusal(self.checkpoint, difference or "its data")
