@@ -85,7 +85,7 @@ def every_learner():
         learner.fit(2)
     small = {"n_scenarios": 32, "n_samples": 32, "hidden_size": 4, "steps": 4, **quiet}
     models = {
-        "surrogate": tsfast.fit_surrogate(spring, 0.1, steps=4, tolerance=1.0, **quiet),
+        "surrogate": tsfast.fit_surrogate(spring, 0.1, steps=4, step_rtol=1.0, **quiet),
         "observer": tsfast.fit_observer(spring, 0.1, {"x": 0.02}, **small),
         "world": tsfast.fit_world_model(spring, 4, dt=0.1, max_horizon=2, batch_size=8, **quiet),
     }

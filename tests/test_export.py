@@ -38,7 +38,7 @@ def test_onnx_surrogate(export, surrogate):
     states = [np.array([[1.0, 0], [0, 2]])]
     for k in range(1999):
         states += run(x=states[-1], u=u[:, k], u_next=u[:, k + 1], p=c[:, None])
-    ours = surrogate.simulate(states[0], u, {"c": c}, fallback=False)
+    ours = surrogate.simulate(states[0], u, params={"c": c}, fallback=False)
     np.testing.assert_allclose(np.stack(states, 1), ours, atol=1e-4)
     assert (about["dt"], about["ranges"]["p"], about["channels"]["x"]) == (
         0.1,
@@ -132,10 +132,14 @@ def test_casadi_surrogate_values_and_jacobians(surrogate):
     model = copy.deepcopy(surrogate).double()
     step, point = to_casadi(model), [np.array(v) for v in ([1.0, -2], [0.5], [-1.0], [0.2])]
     tensors = tuple(map(torch.tensor, point))
-    np.testing.assert_allclose(step(*point).T, model.step(*tensors).detach()[None], atol=1e-12)
+
+    def by_torch(x, *held):
+        return model.rollout.transition(x, torch.cat(held))
+
+    np.testing.assert_allclose(step(*point).T, by_torch(*tensors).detach()[None], atol=1e-12)
     for theirs, ours in zip(
         step.jacobian()(*point, 0),
-        torch.autograd.functional.jacobian(model.step, tensors),
+        torch.autograd.functional.jacobian(by_torch, tensors),
         strict=True,
     ):
         np.testing.assert_allclose(theirs, ours, atol=1e-12)

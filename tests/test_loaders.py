@@ -36,7 +36,8 @@ def test_a_folder_of_mixed_formats(tmp_path):
     for clutter in ["._a.h5", "~$a.xlsx", "notes.md", "README.txt"]:
         (tmp_path / "train" / clutter).write_text("not data")
     dls = create_dls(["u"], ["x"], tmp_path, win_sz=50, bs=8, n_batches_train=3)
-    assert (dls.dt, dls.u_stats.max[0], dls.y_stats.mean[0]) == (0.1, 199, -99.5)
+    inputs, outputs = dls.training_rows()
+    assert (dls.dt, inputs.max(), outputs.mean()) == (0.1, 199, -99.5)
     assert [u[:, 0, 0].tolist() for u, _ in dls.valid] == [[1000, 1050]]
     assert [y.shape for _, y in dls.test] == [(1, 37, 1)]
     for u, y in dls.train:
@@ -82,12 +83,13 @@ def test_draws_follow_the_seed_and_the_pass():
         assert torch.equal(draw(None, 0), first)
 
 
-def test_statistics_skip_missing_values_and_float64_is_kept():
+def test_missing_values_and_float64_are_kept():
     run = Record(None, {"x": np.where(np.arange(200) % 2, np.nan, 1 + 1e-12)}, 1)
     dls = create_dls([], "x", {"train": [run], "valid": [run]}, dtype=torch.float64)
     u, y = dls.valid.one_batch()
     assert u.shape == (2, 100, 0) and y[0, 0, 0] == 1 + 1e-12 and y[0, 1, 0].isnan()
-    assert dls.y_stats.std[0] == 1 and dls.y_stats.mean[0] == pytest.approx(1)
+    with pytest.raises(ValueError, match="training split has no measurement of 'x'"):
+        create_dls([], "x", {"train": run[1::2], "valid": run})
 
 
 @pytest.fixture
