@@ -104,7 +104,7 @@ def test_a_positive_state_leaves_a_prior_of_zero_and_stays_above_it():
     tank = System(lambda x, u, p: {"c": -x.c / 20}, {"c": (0, 1)}, positive=["c"])
     truth = 0.8 * np.exp(-TIME / 20)
     smoother = PinnSmoother(tank, {"c": 0.01}, [0], hidden_layers=(16, 16), seed=0)
-    smoother.fit(TIME, truth - 0.005, 0, 200, n_collocation=40, epochs=300)
+    smoother.fit(TIME, truth - 0.005, 0, 200, n_collocation=40, epochs=700)
     state = smoother.estimate(TIME).state[:, 0]
     assert state.min() >= 0 and abs(state - truth).max() < 0.03
 

@@ -10,7 +10,7 @@ __all__ = ['Observer', 'UNKNOWN_STATISTICS', 'Logs', 'at_feed', 'unpack', 'check
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -106,19 +106,27 @@ def _standardised(
     features, feeds = layout.convert(logs.features, logs.layout), feeds or logs.input_names
     return replace(logs, features=features, feat_mean=mean, feat_std=std, input_names=feeds)
 
+# %% ../../../nbs/observer/digester/selfsup.ipynb #task
+class _Task(NamedTuple):
+    network: ObserverNetwork
+    model: TorchObservationModel
+    params: Adm1TorchParams  # with the feed of each row
+    dt: float
+    features: np.ndarray
+    readings: np.ndarray
 
-def _prepare(
-    observer: Observer, logs: Logs, obs_model: TorchObservationModel | None
-) -> tuple[ObserverNetwork, TorchObservationModel, MeasurementDataset]:
+
+def _task(observer: Observer, logs: Logs, obs_model: TorchObservationModel | None) -> _Task:
     network, model, layout = unpack(observer, obs_model)
     if layout is None and network.fitted and not isinstance(logs, MeasurementDataset):
         raise ValueError(UNKNOWN_STATISTICS)
     data = _standardised(logs, model, layout)
     check_sample_time(observer, data.dt_days)
+    feed = (data.features * data.feat_std + data.feat_mean)[..., len(model) :]
+    params = at_feed(data.params, feed, data.input_names)
     if isinstance(network, Adm1Observer) and not network.fitted:
         network.layout = data.layout
-    feed = (data.features * data.feat_std + data.feat_mean)[..., len(model) :]
-    return network, model, replace(data, params=at_feed(data.params, feed, data.input_names))
+    return _Task(network, model, params, data.dt_days, data.features, data.measurements)
 
 # %% ../../../nbs/observer/digester/selfsup.ipynb #plant
 def _adopt(network: ObserverNetwork, plant: System) -> None:
@@ -131,17 +139,14 @@ def _adopt(network: ObserverNetwork, plant: System) -> None:
         network.scaler.mean[STATE_NAMES.index("S_ch4")] += math.log(before / gas_flow())
 
 
-def _task(
-    model: TorchObservationModel,
-    params: Adm1TorchParams,
-    dt: float,
-    features: np.ndarray,
-    readings: np.ndarray,
-    *weights: Any,
-) -> tuple[Objective, Log]:
+def _adapt(task: _Task, weights: tuple, *split: Any, memory: Any = None, **options: Any) -> list:
+    network, model, params, dt, features, readings = task
     system, u = params.driven()
-    log = Log(torch.tensor(features), torch.tensor(readings), u.expand(*readings.shape[:2], -1))
-    return Objective(system, model, dt, *weights, measure=model.predict), log  # type: ignore[misc]
+    objective = Objective(system, model, dt, *weights, measure=model.predict)  # type: ignore[misc]
+    inputs = u.expand(*readings.shape[:2], -1)
+    log = Log(torch.tensor(features), torch.tensor(readings), inputs, memory)
+    _adopt(network, model.params.system)
+    return adapt(network, objective, log, *split, **options)
 
 # %% ../../../nbs/observer/digester/selfsup.ipynb #selfsup
 @dataclass
@@ -170,15 +175,14 @@ def pretrain_observer_selfsup(
     all_weights: bool = False,
 ) -> SelfSupPretrainResult:
     "Train `observer` on logs without states."
-    network, model, data = _prepare(observer, dataset, obs_model)
-    seed = shared_seed(seed, network.gain.device)
-    train, valid = split_at_random(data.n_sequences, val_frac, torch.Generator().manual_seed(seed))
-    weights = (lambda_meas, lambda_phys, 0.0, res_clip)
-    task = _task(model, data.params, data.dt_days, data.features, data.measurements, *weights)
-    options: dict[str, Any] = {"epochs": epochs, "lr": lr, "batch_size": batch_size, "seed": seed}
+    task = _task(observer, dataset, obs_model)
+    seed = shared_seed(seed, task.network.gain.device)
+    generator = torch.Generator().manual_seed(seed)
+    train, valid = split_at_random(len(task.features), val_frac, generator)
+    options: dict[str, Any] = {"epochs": epochs, "lr": lr, "seed": seed, "show_bar": verbose}
     options |= {"force": force, "all_weights": all_weights, "grad_clip": grad_clip}
-    _adopt(network, model.params.system)
-    rows = adapt(network, *task, train, valid, show_bar=verbose, **options)
+    weights = (lambda_meas, lambda_phys, 0.0, res_clip)
+    rows = _adapt(task, weights, train, valid, batch_size=batch_size, **options)
     history = {"train": [row["train"] for row in rows], "val": [row["valid"] for row in rows]}
     return SelfSupPretrainResult(history, train.numpy(), valid.numpy())
 
@@ -226,20 +230,18 @@ def finetune_observer(
 ) -> dict[str, list[float]]:
     "Adapt to one window. Returns `loss`, `meas` and `phys` as each epoch found them."
     if isinstance(features, Record):
-        network, model, data = _prepare(observer, features, obs_model)
-        window: Any = (params or data.params, data.dt_days, data.features, data.measurements)
+        task = _task(observer, features, obs_model)
     else:
         network, model, _ = unpack(observer, obs_model)
         check_sample_time(observer, dt := positive("dt_days", dt_days))
-        given = as_array("features", features)
+        x = as_array("features", features)
         y = as_channels("measurements", measurements, model.channel_names, "time")
-        window = (params or model.params, dt, given[None] if given.ndim == 2 else given, y[None])
-    objective, log = _task(model, *window, lambda_meas, lambda_phys, lambda_anchor, res_clip)
+        task = _Task(network, model, model.params, dt, x[None] if x.ndim == 2 else x, y[None])
     options: dict[str, Any] = {"epochs": epochs, "lr": lr, "seed": seed, "show_bar": verbose}
     options |= {"force": force, "all_weights": all_weights, "grad_clip": grad_clip}
-    _adopt(network, model.params.system)
-    only = torch.tensor([0])
-    start, *rows = adapt(network, objective, log._replace(memory=memory), only, only, **options)
+    weights, only = (lambda_meas, lambda_phys, lambda_anchor, res_clip), torch.tensor([0])
+    task = task._replace(params=params or task.params)
+    start, *rows = _adapt(task, weights, only, only, memory=memory, **options)
     history = {"loss": [row["train"] for row in rows or [start]]}
     for name, weight in (("meas", lambda_meas), ("phys", lambda_phys)):
         terms = [row.get(f"train/{name}", row["train"]) for row in rows or [start]]

@@ -109,13 +109,19 @@ def _place_of_zero(log: Log) -> Tensor:
     return f.nanmean(0) - y.nanmean(0) / spread
 
 # %% ../../../nbs/observer/learned/adaptation.ipynb #states
+def _exactly(function: Callable[..., Any], x: Tensor, *rest: Tensor) -> Tensor:
+    if x.requires_grad:
+        return function(*(v.cpu().double() for v in (x, *rest)))
+    return torch.tensor(function(*(as_array("x", v) for v in (x, *rest))))
+
+
 def _estimate(network: ObserverNetwork, log: Log, free: Tensor) -> tuple[Tensor, Tensor]:
     "The states, and the forecast's miss of each reading. Only `free` gains get a gradient."
     adjusted = network.adjust(log.features)
     features = torch.where(free, adjusted, adjusted.detach())
     out = network.sweep(features, log.memory)
     miss = (features[:, 1:] - out.forecast[:, :-1]) * (-out.log_miss[:, :-1].detach()).exp()
-    x = network.decode(out.code.cpu().double())
+    x = _exactly(network.decode, out.code)
     return x, miss[..., : log.readings.shape[-1]].clamp(-8, 8).cpu()
 
 
@@ -165,7 +171,7 @@ class AdaptationLearner(Learner):
             lean = miss.nan_to_num(0.0).mean(1).square().mean()
             terms["consistency"] = goal.lambda_meas * 10 * bool(network.fitted) * lean
         if goal.lambda_phys:
-            f = goal.system.rhs(x, batch.inputs.cpu())[:, :-1]
+            f = _exactly(goal.system.rhs, x, batch.inputs)[:, :-1]
             residual = (x.diff(dim=1) / goal.dt - f) / f.detach().abs().maximum(self.rate_floor)
             terms["phys"] = goal.lambda_phys * penalty(residual[..., :n], goal.res_clip).mean()
         if batch.anchor is not None:

@@ -50,7 +50,7 @@ class CompiledGraph:
 # %% ../../../nbs/observer/smoother/network.ipynb #origin
 def _origin_and_step(system: System, x_prior: np.ndarray, x_scale: np.ndarray) -> np.ndarray:
     if system.declares_coordinates:
-        return np.array([system.encode(x_prior), 5 * system.coordinate_spread])
+        return np.array([system.encode(x_prior), 10 * system.coordinate_spread])
     # At exactly zero, the map that keeps a state positive has no slope to follow.
     least = np.where(np.isin(system.state_names, system.positive), x_scale / 100, -np.inf)
     return np.array([system.encode(np.maximum(x_prior, least)), x_scale])
