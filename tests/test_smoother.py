@@ -18,10 +18,13 @@ from tsfast.systems import Coordinates, System, adm1, operating_point
 PLANT = adm1("pyadm1ode")
 NOISE = {"Q_gas": 50, "Q_ch4": 35, "Q_co2": 30, "pH": 0.02, "TS": 0.2}
 TIME = np.linspace(0, 200, 30)
-DECAY = System(
-    lambda x, u, p: {"hot": (300 - x.hot) / 100, "trace": 1e-5 * (x.hot - 300) - x.trace},
-    states={"hot": (300, 360), "trace": (0, 1e-3)},
-)
+
+
+def decay(x, u, p):
+    return {"hot": (300 - x.hot) / 100, "trace": 1e-5 * (x.hot - 300) - x.trace}
+
+
+DECAY = System(decay, states={"hot": (300, 360), "trace": (0, 1e-3)})
 READINGS = 300 + 50 * np.exp(-TIME / 100)
 CUDA = pytest.param(
     {"device": "cuda"}, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -120,6 +123,18 @@ def test_declared_coordinates_follow_a_state_over_decades():
     smoother = PinnSmoother(growth, {"log_n": 0.05}, [100], hidden_layers=(16, 16), seed=0)
     smoother.fit(TIME, TIME / 20, 0, 200, n_collocation=40, epochs=500)
     assert_allclose(smoother.estimate(TIME).state[:, 0], np.exp(TIME / 20), rtol=0.1)
+
+
+def test_coordinates_in_units_of_their_own_need_no_settings():
+    mixed = Coordinates(
+        lambda x, p: {"a": 1e4 * x.hot, "b": 1e-4 * x.trace},
+        lambda z, p: {"hot": z.a / 1e4, "trace": z.b / 1e-4},
+    )
+    system = System(decay, DECAY.states, coordinates=mixed)
+    smoother = PinnSmoother(system, {"hot": 0.5}, [345, 4e-4], hidden_layers=(16, 16), seed=0)
+    smoother.fit(TIME, READINGS, 0, 200, n_collocation=40, epochs=300)
+    truth = np.c_[READINGS, 1e-5 * (READINGS - 300) / 0.99]
+    assert (abs(smoother.estimate(TIME).state - truth).max(0) < [0.5, 2e-5]).all()
 
 
 def test_it_takes_as_many_steps_as_asked():
