@@ -1032,8 +1032,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'tsfast/observer/streaming.py'),
                                            'tsfast.observer.streaming.Estimator.run': ( 'observer/streaming.html#estimator.run',
                                                                                         'tsfast/observer/streaming.py'),
-                                           'tsfast.observer.streaming.Estimator.start': ( 'observer/streaming.html#estimator.start',
-                                                                                          'tsfast/observer/streaming.py'),
                                            'tsfast.observer.streaming.Estimator.step': ( 'observer/streaming.html#estimator.step',
                                                                                          'tsfast/observer/streaming.py'),
                                            'tsfast.observer.streaming.Estimator.stream': ( 'observer/streaming.html#estimator.stream',

@@ -64,7 +64,7 @@ class Stream(NamedTuple):
 
 
 def _fields(memory: Any) -> dict[str, Any]:
-    return memory._asdict() if isinstance(memory, tuple) else {"memory": memory}
+    return memory._asdict() if hasattr(memory, "_asdict") else {"memory": memory}
 
 
 def _restored(tensors: dict[str, torch.Tensor], blank: Any) -> Any:
@@ -112,10 +112,6 @@ class Estimator(ABC):
     def stream(self, stream: Stream) -> None:
         self.memory, self.n_steps, self._history = stream
 
-    def start(self) -> Stream:
-        "The stream before the first sample."
-        return Stream(self.initial(), 0, self.screen.initial())
-
     def follow(self, stream: Stream, measurement: Any, u: Any) -> tuple[Stream, OnlineEstimate]:
         "What `step` would do from `stream`, without changing anything."
         return self._screened(self.advance, stream, measurement, u, self.dt)
@@ -159,7 +155,7 @@ class Estimator(ABC):
 
     def reset(self) -> None:
         "Start afresh."
-        self.stream = self.start()
+        self.stream = Stream(self.initial(), 0, self.screen.initial())
 
     def to_saved(self) -> Saved:
         "The memory, the clock and the screen. A subclass adds what it is built from."

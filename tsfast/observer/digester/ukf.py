@@ -98,13 +98,13 @@ def build_ukf(
     reach = math.exp(2 * KINETIC_SPREAD)
     own_name = dict(zip(STATE_NAMES, plant.coordinates.names, strict=True))
     limits = dict.fromkeys(plant.state_names, (-500, 500)) | {"TAC": (-10, 1e5)}
-    ours = {
+    ours: dict[str, dict] = {
         "track": {k: (plant.params[k] / reach, plant.params[k] * reach) for k in KINETIC_NAMES},
         "solver": {"method": "stiff", "rtol": 1e-2, "max_steps": 200},
         "recovery": {"scatter": 0.1, "limits": limits, "max_spread": 4},
     }
-    settings = {"x0": INOCULUM, "Q": {own_name.get(k, k): drift**2 for k, drift in _DRIFT.items()}}
-    settings |= _sensors(plant, sensors) | options
+    Q = {own_name.get(k, k): drift**2 for k, drift in _DRIFT.items()}
+    settings = _sensors(plant, sensors) | {"x0": INOCULUM, "Q": Q} | options
     settings |= {key: value | (options.get(key) or {}) for key, value in ours.items()}
     ukf = UnscentedKalmanFilter(plant, dt, **settings)
     if "x0" not in options:

@@ -44,7 +44,8 @@ class FilterModel:
         self.names = (*(system.coordinates.names if system.coordinates else system.states), *track)
         ends = np.array(list(self.track.values())).reshape(-1, 2).T
         coded = system.declares_coordinates
-        self.encode, self._decode = (system.encode, system.decode) if coded else (np.asarray,) * 2
+        self.encode: Callable[..., Any] = system.encode if coded else np.asarray
+        self._decode: Callable[..., Any] = system.decode if coded else np.asarray
         bounded = [name in system.positive and not coded for name in system.states]
         self.lowest = np.where(bounded + [False] * len(track), 0, -np.inf)  # of z
         self.logged, self._floor = ends[0] > 0, np.where(system.input_range[:, 0] == 0, 0, -np.inf)
