@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from common import Report, use_one_thread
 from world_models import interval
+from world_scorers import costly_scorers, deep_ensemble
 
 from tsfast.training import flat_cos
 from tsfast.world import (
@@ -21,7 +22,7 @@ from tsfast.world import (
     fit_world_model,
     rmse,
 )
-from tsfast.world.fit import new_network
+from tsfast.world.fit import scaled_network
 from tsfast.world.metrics import auroc, top_share, true_error_map
 
 STEPS, N_PAIRS, SEED, MEMORY = 400, 120, 2027, 2e8
@@ -41,7 +42,7 @@ class SelfConsistent(WorldLearner):
         start, _, horizon, params = batch
         whole = horizon.clamp_min(2)
         chained = self.jump(self.jump(start, whole / 2, params), whole / 2, params)
-        gap = (self.jump(start, whole, params) - chained) / self.model.std
+        gap = (self.jump(start, whole, params) - chained) / self.model.scaler.std
         return {"consistency": gap.square().mean()}
 
 
@@ -82,7 +83,7 @@ def study(env):
         "chained share 0": fit(seed=0, chain_share=0),
         "chained share 1": fit(seed=0, chain_share=1),
         "trained at 64 frames only": retrained(
-            world, new_network(env, 0, **SIZES), WorldLearner, LongestOnly, STEPS
+            world, scaled_network(env, SIZES, seed=0), WorldLearner, LongestOnly, STEPS
         ),
         "default, then self-consistency only": retrained(
             world, deepcopy(world.network), SelfConsistent, PairPool, STEPS // 4
@@ -113,7 +114,10 @@ def study(env):
         loops[f"{calls} × {64 // calls} frames"] = f"{error.mean():.3f} ± {error.std():.3f}"
 
     options = {
-        "ensemble": others,
+        "scorers": costly_scorers(world, SEED) | {"ensemble": deep_ensemble(others)},
+        "methods": {
+            "ensemble mean": lambda *case: np.mean([m.one_pass(*case) for m in members], 0)
+        },
         "keep": KEEP,
         "coarse": (),
         "fit": True,

@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 from common import Report, use_one_thread
+from world_scorers import costly_scorers
 
 import tsfast
 from tsfast.world import evaluate
@@ -23,12 +24,11 @@ def interval(row, column, form=".3f"):
 
 def score(name):
     """The evaluations at 64 frames by split, and one of the shorter horizons."""
-    n = PAIRS[name]
-    run = partial(
-        evaluate, tsfast.pretrained(name), baselines=False, clock=time.process_time, seed=SEED
-    )
+    n, world = PAIRS[name], tsfast.pretrained(name)
+    run = partial(evaluate, world, clock=time.process_time, seed=SEED)
+    costly = costly_scorers(world, SEED) if name == "ball3d" else None
     at_64 = {
-        "test": run(["test"], [64], n, fit=True, baselines=name == "ball3d"),
+        "test": run(["test"], [64], n, fit=True, scorers=costly),
         ANY_FRAME: run(["test"], [64], n, coarse=(), seed=SEED + 1),
         "near": run(["near"], [64], n // 4, fit=True, coarse=()),
         "far": run(["far"], [64], n // 4, fit=True, coarse=()),

@@ -1,5 +1,8 @@
-"""Fitting, gating, evaluating and saving world models, on tiny environments."""
+"""Fitting, gating and saving world models, on tiny environments."""
 
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import h5py
@@ -11,19 +14,23 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tsfast
 from tsfast.systems import pendulum
 from tsfast.world import (
+    Ball3D,
+    BallNet,
     Environment,
     Euler2D,
+    GasNet,
     GridNet,
+    IdealGas,
     Layout,
     StoredTrajectories,
-    WorldModel,
-    animate,
+    SystemEnvironment,
+    VectorNet,
+    WorldLearner,
     evaluate,
     fit_world_model,
-    plot_front,
-    plot_panels,
     rmse,
 )
+from tsfast.world.physics import is_physical
 
 SAVED = Path(__file__).resolve().parents[1] / "test_data" / "saved" / "v1"
 QUIET = {"seed": 0, "show_bar": False}
@@ -95,7 +102,7 @@ def test_untrained_cases_go_to_the_solver_whatever_the_score(dye):
 
 
 def test_a_prediction_that_is_not_finite_goes_to_the_solver(dye):
-    broken = WorldModel.from_saved(dye.to_saved(), dye.env)
+    broken = deepcopy(dye)
     broken.network.change.bias.data.fill_(np.nan)
     states, params = dye.env.sample(3, seed=0)
     out = broken.predict(states, 100, params)
@@ -125,7 +132,7 @@ def test_batches_of_any_size_and_kind_agree(dye):
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_training_in_float64(device):
+def test_training_in_float64(device, tmp_path):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     env = Dye()
@@ -134,7 +141,11 @@ def test_training_in_float64(device):
     pairs = env.pairs(20, 64, seed=0)
     later = world.predict(pairs.start, 64, pairs.params, fallback=False).state
     assert rmse(later, pairs.target).mean() < rmse(pairs.start, pairs.target).mean()
-    assert WorldModel.from_saved(world.to_saved()).network.mean.dtype == torch.float64
+    tsfast.save(world, path := tmp_path / "world.safetensors")
+    assert_array_equal(
+        tsfast.load(path).one_pass(pairs.start, 64, pairs.params),
+        world.to("cpu").one_pass(pairs.start, 64, pairs.params),
+    )
 
 
 def test_a_seed_repeats_a_fit_and_leaves_the_global_generator_alone(gas):
@@ -146,7 +157,7 @@ def test_a_seed_repeats_a_fit_and_leaves_the_global_generator_alone(gas):
 
 def test_any_output_of_a_gas_network_is_made_physical(gas):
     wild = 100 * torch.randn(20, 4, 16, 16, generator=torch.Generator().manual_seed(0))
-    assert gas.layout.is_physical(gas.network.constrain(wild).numpy()).all()
+    assert is_physical(gas.env, gas.network.constrain(wild).numpy()).all()
 
 
 def test_periodic_padding_has_the_same_gradient_in_training():
@@ -183,10 +194,10 @@ def test_bad_states_are_named(gas, change, message):
     ("arguments", "message"),
     [
         *[({"horizon": h}, "positive whole number") for h in (0, -4, 2.5, np.nan, 10**9, "8")],
-        ({"params": None}, r"missing \['spread'\]"),
-        ({"params": {"spread": 0.005, "sped": 1}}, r"unknown \['sped'\]"),
+        ({"params": None}, r"missing; expected values for \['spread'\]"),
+        ({"params": {"spread": 0.005, "sped": 1}}, "unknown name 'sped'"),
         ({"params": {"spread": [0.005] * 3}}, "each of the 2 states"),
-        ({"params": {"spread": np.nan}}, "must be finite"),
+        ({"params": {"spread": np.nan}}, "'spread'.* is nan"),
         ({"risk": 5}, "between 0 and 1"),
         ({"risk": 1e-4}, "calibrate on more"),
         ({"tolerance": -1}, "tolerance must be a positive"),
@@ -234,7 +245,7 @@ def test_a_version_1_file_gives_its_recorded_numbers():
 
 
 def test_stored_trajectories_train_a_model_without_a_solver(tmp_path):
-    states, params = Dye().trajectories(60, seed=0)
+    states, params = Dye().trajectories(150, seed=0)
     with h5py.File(tmp_path / "runs.h5", "w") as file:
         file["dye/states"], file["dye/spread"] = states, params["spread"]
     stored = StoredTrajectories(tmp_path / "runs.h5", "dye/states", ["spread"], periodic=True)
@@ -245,24 +256,172 @@ def test_stored_trajectories_train_a_model_without_a_solver(tmp_path):
         world.predict(states[0, 0], 4, {"spread": 0.005})
 
 
-def test_evaluation_and_its_pictures(gas):
-    import matplotlib.pyplot as plt
+@pytest.mark.parametrize("steps", [1, 101, 251])
+def test_steps_are_exact(steps, monkeypatch):
+    taken, train_step = [], WorldLearner.train_step
+    monkeypatch.setattr(
+        WorldLearner, "train_step", lambda *args: taken.append(1) or train_step(*args)
+    )
+    sizes = {"hidden_size": 4, "depth": 1}
+    fit_world_model(pendulum(), steps, 0.02, network=sizes, batch_size=2, max_horizon=2, **QUIET)
+    assert len(taken) == steps
 
-    pairs = gas.env.pairs(16, 8, seed=0)
-    oracle = {
-        "oracle": lambda s, h, p, later: np.linalg.norm(later - gas.env.advance(s, h), axis=1)
-    }
-    scored = evaluate(gas, ["test"], [8], 16, ensemble=[gas], scorers=oracle, seed=0)
-    accuracy, ranking = scored.accuracy.loc["test", 8], scored.ranking.loc["test", 8]
-    assert accuracy.rmse["persistence"] == pytest.approx(rmse(pairs.start, pairs.target).mean())
-    assert accuracy.rmse["solver"] < 1e-5 < accuracy.rmse["solver, grid ÷ 2"]
-    assert (accuracy.rmse_low <= accuracy.rmse).all() and (accuracy.ms > 0).all()
-    assert (ranking.auroc["oracle"], ranking.auroc["ensemble"]) == (1, 0.5)
-    assert ranking.concentration["gradient"] > 2
-    assert {"error head", "input noise", "local conformal", "Richardson"} < set(ranking.index)
 
-    figure = plot_panels(gas, pairs.start[0], [4, 8], channels="energy")
-    assert_allclose(figure.axes[6].images[0].get_array(), pairs.target[0, 3], rtol=1e-4)
-    assert animate(gas, pairs.start[0], [1, 2]).to_jshtml().count("data:image/png") == 2
-    assert plot_front(scored, horizon=8).get_ylabel() == "RMSE"
-    plt.close("all")
+class Rescaled(Environment):
+    """Another environment, with its states and parameters in other units."""
+
+    def __init__(self, inner, unit, zero):
+        self.inner, self.unit, self.zero, layout = inner, unit, zero, inner.layout
+        params = {name: zero + unit * np.array(ends) for name, ends in layout.params.items()}
+        super().__init__(replace(layout, params=params), inner.n_frames)
+
+    def start(self, n, rng, split):
+        states, params = self.inner.start(n, rng, split)
+        return self.zero + self.unit * states, {
+            k: self.zero + self.unit * v for k, v in params.items()
+        }
+
+    def evolve(self, states, params, frames):
+        params = {name: (values - self.zero) / self.unit for name, values in params.items()}
+        later = self.inner.evolve((states - self.zero) / self.unit, params, frames)
+        return self.zero + self.unit * later
+
+
+class Cooling(Environment):
+    """A body that cools into a bath that starts at 0, beside a channel that never moves."""
+
+    def __init__(self):
+        super().__init__(Layout(("body", "bath", "still"), params={"rate": (1, 2)}), n_frames=1)
+
+    def start(self, n, rng, split):
+        return rng.uniform(-1, 1, (n, 1)) * [1, 0, 0], self.draw_params(n, rng, split)
+
+    def evolve(self, states, params, frames):
+        flow = (states[:, 0] - states[:, 1]) * (1 - np.exp(-0.01 * params["rate"] * frames)) / 2
+        return states + flow[:, None] * [-1, 1, 0]
+
+
+@cache
+def fitted_in_units(kind, unit, zero):
+    """The model, and its RMSE and tolerance in the plain units."""
+    env = Rescaled(kind(), unit, zero)
+    sizes = {"widths": (16,)} if env.layout.grid else {"hidden_size": 16, "depth": 1}
+    world = fit_world_model(env, 150, network=sizes, batch_size=32, n_calibration=50, **QUIET)
+    pairs = env.pairs(200, 64, seed=0)
+    error = rmse(world.one_pass(pairs.start, 64, pairs.params), pairs.target).mean()
+    assert error < 0.2 * rmse(pairs.start, pairs.target).mean()
+    return world, error / unit, world.gate.tolerance / unit
+
+
+@pytest.mark.parametrize("kind", [Cooling, Dye])
+@pytest.mark.parametrize(("unit", "zero"), [(1e-9, 0), (1e-30, 0), (1, 1e5), (1, 1e9)])
+def test_training_does_not_depend_on_units_or_offsets(kind, unit, zero, tmp_path):
+    world, error, tolerance = fitted_in_units(kind, unit, zero)
+    _, plain_error, plain_tolerance = fitted_in_units(kind, 1, 0)
+    assert error < 1.3 * plain_error
+    assert tolerance == pytest.approx(plain_tolerance, rel=1e-3)
+
+    states, params = world.env.sample(1, seed=0)
+    assert world.predict(states + 3 * unit, 8, params).reason[0].startswith("state outside")
+    params = {name: ends[1] + 0.01 * unit for name, ends in world.layout.params.items()}
+    assert world.predict(states, 8, params).reason[0].startswith("parameters outside")
+    tsfast.save(world, path := tmp_path / "world.safetensors")
+    assert_same_predictions(world, tsfast.load(path, env=world.env))
+
+
+def test_an_untrained_network_is_scaled_and_a_trained_one_keeps_its_scale():
+    env = Rescaled(Dye(), 1e-9, 0)
+    network = GridNet(env.layout, widths=(4,))
+    fit_world_model(env, 1, network=network, n_calibration=50, **QUIET)
+    assert (spread := network.scaler.std.item()) == pytest.approx(3.5e-10, rel=0.2, abs=0)
+    fit_world_model(env, 1, network=network, n_calibration=50, seed=1, show_bar=False)
+    assert network.scaler.std.item() == spread
+
+
+class CappedNet(GridNet):
+    def constrain(self, state):
+        return state.clamp(0.5, 1.5)
+
+
+class CappedDye(Dye):
+    def network(self, **sizes):
+        return CappedNet(self.layout, **sizes)
+
+    def faults(self, states):
+        yield from super().faults(states)
+        yield "the dye is saturated", states[:, 0] > 2.5
+
+
+def test_an_own_network_and_own_faults_come_back_through_env(tmp_path):
+    world = fit_world_model(CappedDye(), 5, **TINY)
+    tsfast.save(world, path := tmp_path / "dye.safetensors")
+    again = tsfast.load(path, env=CappedDye())
+    assert_same_predictions(world, again, fallback=False)
+    assert again.one_pass(np.full((1, 16), 2.0), 4, {"spread": 0.005}).max() == 1.5
+    with pytest.raises(ValueError, match=r"saturated in state 0 at cell \[0\]"):
+        again.predict(np.full((1, 16), 3.0), 4, {"spread": 0.005})
+    for env in (None, Dye()):
+        with pytest.raises(ValueError, match="CappedNet, which is your own code"):
+            tsfast.load(path, env=env)
+
+
+def test_a_prediction_with_a_declared_fault_goes_to_the_solver(dye):
+    wrong = deepcopy(dye)
+    wrong.env = CappedDye()
+    wrong.network.change.bias.data.fill_(20)
+    states, params = dye.env.sample(3, seed=0)
+    assert set(wrong.predict(states, 8, params).reason) == {"prediction not physical"}
+
+
+def test_only_the_ball_s_own_flight_gets_its_network():
+    class Fast(Ball3D):
+        def start(self, n, rng, split):
+            raise NotImplementedError
+
+    class Dragged(Ball3D):
+        def evolve(self, states, params, frames):
+            raise NotImplementedError
+
+    assert (type(Fast().network()), type(Dragged().network())) == (BallNet, VectorNet)
+
+
+def test_a_system_s_scenarios_decide_where_it_is_trained(tmp_path):
+    def draining(n, rng):
+        return np.full((n, 1), 2.0), np.zeros((n, 11, 0)), {"rate": rng.uniform(0.4, 0.6, n)}
+
+    def tank(x, u, p):
+        return {"level": -p.rate * x.level}
+
+    system = tsfast.System(
+        tank, {"level": (0, 100)}, {}, {"rate": 9}, positive=["level"], scenarios=draining
+    )
+    world = fit_world_model(system, 5, 0.1, n_calibration=50, batch_size=32, **QUIET)
+    levels, params = world.env.sample(200, seed=0)
+    samples = -np.log(levels[:, 0] / 2) / params["rate"] / 0.1
+    assert_allclose(samples, samples.round(), atol=1e-3)
+    assert set(samples.round()) == set(range(11))
+    assert world.layout.positive == ("level",)
+    far_off = world.predict([50.0], 10, {"rate": 0.5})
+    assert far_off.reason == "state outside the training range"
+    assert far_off.state == pytest.approx(50 * np.exp(-0.5), rel=1e-5)
+
+    tsfast.save(world, path := tmp_path / "tank.safetensors")
+    assert_same_predictions(world, tsfast.load(path))
+    with pytest.raises(ValueError, match="cannot hold this system's scenarios"):
+        tsfast.load(path).calibrate()
+    assert_array_equal(
+        tsfast.load(path, env=SystemEnvironment(system, 0.1)).env.sample(200, seed=0)[0], levels
+    )
+
+
+def test_stored_runs_of_a_gas_get_its_physics(tmp_path):
+    class Runs(IdealGas, StoredTrajectories):
+        pass
+
+    states, _ = Euler2D(8).trajectories(3, seed=0)
+    states[:, 5, 1, 2, 3] = 1e3
+    with h5py.File(tmp_path / "runs.h5", "w") as file:
+        file["states"] = states
+    assert type((runs := Runs(tmp_path / "runs.h5")).network()) is GasNet
+    with pytest.raises(ValueError, match=r"pressure .* trajectory \d, frame 5 at cell \[2, 3\]"):
+        runs.trajectories(1)

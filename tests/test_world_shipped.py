@@ -7,6 +7,7 @@ import pytest
 import tsfast
 from tsfast.world import rmse
 from tsfast.world.metrics import auroc, reduction, top_share, true_error_map
+from tsfast.world.physics import is_physical
 
 # name, pairs, RMSE limit, and the least AUROC and reduction that so few pairs can confirm
 SHIPPED = [
@@ -29,7 +30,7 @@ def test_a_shipped_model_keeps_its_scores(name, n, limit, least_auroc, least_red
     assert (world.gate.tolerance, world.gate.risk) == (2 * limit, 0.05)
     assert ((errors > 2 * limit) & ~doubted).mean() <= 0.05
     assert doubted.mean() < 0.3
-    assert world.layout.is_physical(out.state).all()
+    assert is_physical(world.env, out.state).all()
 
     far = world.env.pairs(n // 5, 64, "far", seed=0)
     assert rmse(world.predict(far.start, 64, far.params).state, far.target).mean() < limit

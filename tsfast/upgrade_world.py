@@ -9,5 +9,32 @@ __all__ = ['upgrade_world']
 from .storage import Saved
 
 # %% ../nbs/upgrade_world.ipynb #world
+def _world_network(network: Saved) -> None:
+    layout, settings = network.config["layout"], network.config["settings"]
+    kind, gas = network.config.pop("kind"), layout.pop("gas")
+    if gas and kind != "grid":
+        raise ValueError("it is a gas without a grid, which needs a network class of your own")
+    network.kind = "gas-network" if gas else f"{kind}-network"
+    layout["params"] = [(name, ends) for name, *ends in layout["params"]]
+    if "width" in settings:
+        settings["hidden_size"] = settings.pop("width")
+    network.tensors |= {f"scaler.{name}": network.tensors.pop(name) for name in ("mean", "std")}
+
+
+def _world_environment(old: Saved) -> Saved:
+    if old.config["kind"] != "system":
+        return Saved(old.config["settings"] or {}, kind=old.config["kind"])
+    env = old.parts["system"]
+    system, positive = env.parts["system"], env.config.pop("positive_states")
+    names = list(dict(system.config["states"]))
+    system.config["positive"] = [names.index(name) for name in positive]
+    system.parts.pop("scenarios", None)
+    env.kind, system.kind = "system-environment", "system"
+    return env
+
+
 def upgrade_world(saved: Saved) -> None:
     "Called on every part of a version 1 file, inner ones first; changes those that it knows."
+    if "env" in saved.parts:
+        _world_network(saved.parts["network"])
+        saved.parts["env"] = _world_environment(saved.parts["env"])

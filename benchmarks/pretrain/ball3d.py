@@ -11,6 +11,6 @@ if __name__ == "__main__":
         3000,
         tolerance=0.08,
         n_calibration=4000,
-        network={"width": 48, "depth": 3},
+        network={"hidden_size": 48, "depth": 3},
         lr=3e-3,
     )

@@ -7,7 +7,6 @@ where a pair costs a quarter as much.
 from world_recipe import build
 
 from tsfast.world import Oregonator, fit_world_model
-from tsfast.world.fit import new_network
 
 SIZES = {"widths": (48, 64, 96, 96), "patch": 8}
 
@@ -16,7 +15,7 @@ if __name__ == "__main__":
     first = fit_world_model(
         small, 6000, network=SIZES, batch_size=16, reuse=5, n_calibration=50, seed=0
     )
-    network = new_network(full, seed=0, **SIZES)
+    network = full.network(**SIZES)
     network.load_state_dict(first.network.state_dict())
     build(
         "oregonator",

@@ -9,6 +9,7 @@ __all__ = ['rmse', 'true_error_map', 'gradient_length', 'top_share', 'auroc_of_c
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 # %% ../../nbs/world/metrics.ipynb #errors
 def rmse(states: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -52,14 +53,17 @@ def reduction(scores: np.ndarray, errors: np.ndarray, keep: float = 0.75) -> flo
 # %% ../../nbs/world/metrics.ipynb #bootstrap
 def bootstrap(
     statistic: Callable[[np.ndarray], float],  # of the pairs with these indices
-    n: int,
+    runs: np.ndarray,  # [run, k]: the indices of each run's pairs
     rng: np.random.Generator,
     n_resamples: int = 500,
 ) -> tuple[float, float, float]:
-    """A statistic of `n` pairs, and the two ends of its 95 % interval."""
-    values = np.array([statistic(rng.integers(n, size=n)) for _ in range(n_resamples)])
-    values = values[~np.isnan(values)]
-    low, high = (
-        np.quantile(values, [0.025, 0.975], method="nearest") if len(values) else [np.nan] * 2
+    """A statistic of all the pairs, and the two ends of its 95 % interval."""
+    n, whole = len(runs), float(statistic(runs.ravel()))
+    values = np.array(
+        [statistic(runs[rng.integers(n, size=n)].ravel()) for _ in range(n_resamples)]
     )
-    return float(statistic(np.arange(n))), float(low), float(high)
+    if n < 8 or np.isnan(values).all():
+        return whole, np.nan, np.nan
+    tail = ndtr((n / (n - 1)) ** 0.5 * stdtrit(n - 1, 0.025))
+    low, high = np.nanquantile(values, [tail, 1 - tail], method="nearest")
+    return whole, float(low), float(high)

@@ -8,6 +8,7 @@ __all__ = ['GridNet']
 # %% ../../nbs/world/unet.ipynb #imports
 from collections.abc import Sequence
 from itertools import pairwise
+from math import prod
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +19,7 @@ from ..models import MLP
 from .layout import Layout
 from .networks import WorldNetwork, zeroed
 
-# %% ../../nbs/world/unet.ipynb #block
+# %% ../../nbs/world/unet.ipynb #wrap
 class _Wrap(torch.autograd.Function):
     """Periodic padding by one cell, in fewer copies than `F.pad` and its gradient take."""
 
@@ -38,7 +39,7 @@ class _Wrap(torch.autograd.Function):
         x[:, :, 1] += x[:, :, -1]
         return x[:, :, 1:-1, 1:-1]
 
-
+# %% ../../nbs/world/unet.ipynb #block
 class _Conv(nn.Conv2d):
     def __init__(self, width: int, layout: Layout) -> None:
         rows = 3 if len(layout.grid) == 2 else 1
@@ -55,18 +56,6 @@ class _Conv(nn.Conv2d):
         return super().forward(x)
 
 
-class _Pointwise(nn.Linear):
-    """A linear layer on `[batch, row, column, feature]`.
-
-    As a 1 × 1 convolution over rows it runs in oneDNN, which on a CPU is faster than BLAS.
-    """
-
-    def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, 1)[:, None].permute(0, 3, 1, 2)
-        out = F.conv2d(rows, self.weight[:, :, None, None], self.bias)
-        return out.permute(0, 2, 3, 1).reshape(-1, *x.shape[1:3], self.out_features)
-
-
 class _Block(nn.Module):
     def __init__(self, width: int, n_code: int, layout: Layout) -> None:
         super().__init__()
@@ -76,6 +65,35 @@ class _Block(nn.Module):
     def forward(self, x: Tensor, code: Tensor) -> Tensor:
         scale, shift = self.film(code)[:, :, None, None].chunk(2, dim=1)
         return x + self.inner[1](F.silu(self.inner[0](x) * (1 + scale) + shift))
+
+# %% ../../nbs/world/unet.ipynb #pointwise
+class _Pointwise(nn.Linear):
+    """A linear layer on `[batch, row, column, feature]`, in oneDNN, which is faster than BLAS."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, 1)[:, None].permute(0, 3, 1, 2)
+        out = F.conv2d(rows, self.weight[:, :, None, None], self.bias)
+        return out.permute(0, 2, 3, 1).reshape(-1, *x.shape[1:3], self.out_features)
+
+
+def _add_coarse(fine: Tensor, coarse: Tensor, layer: nn.Module, pool: tuple[int, int]) -> Tensor:
+    x = layer(coarse.permute(0, 2, 3, 1)).unflatten(3, (*pool, -1))
+    x = x.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+    return fine + x[:, :, : fine.shape[2], : fine.shape[3]]
+
+# %% ../../nbs/world/unet.ipynb #patches
+def _patch_size(grid: tuple[int, ...], patch: int | None) -> int:
+    fitting = [p for p in range(1, min(grid) + 1) if all(n % p == 0 for n in grid)]
+    if patch is not None and patch not in fitting:
+        raise ValueError(f"patch must divide the grid {grid}; got {patch}")
+    return patch or max(p for p in fitting if p <= max(1, max(grid) / 24))
+
+
+def _patches(z: Tensor, grid: tuple[int, ...], patch: tuple[int, int]) -> Tensor:
+    """Fields as `[batch, patch row, patch column, channel, cell]`."""
+    (high, wide), (rows, columns) = patch, (1, *grid)[-2:]
+    cut = z.reshape(-1, z.shape[1], rows // high, high, columns // wide, wide)
+    return cut.permute(0, 2, 4, 1, 3, 5).flatten(4)
 
 # %% ../../nbs/world/unet.ipynb #net
 class GridNet(WorldNetwork):
@@ -88,43 +106,27 @@ class GridNet(WorldNetwork):
         widths: Sequence[int] = (32, 48, 64, 96),  # features on each level, finest first
         patch: int | None = None,  # cells along a patch's side; by default about 1/32 of the grid
     ) -> None:
-        fitting = [
-            p for p in range(1, min(layout.grid) + 1) if all(n % p == 0 for n in layout.grid)
-        ]
-        if patch is None:
-            patch = max(p for p in fitting if p <= max(1, max(layout.grid) / 24))
-        if patch not in fitting:
-            raise ValueError(f"patch must divide the grid {layout.grid}; got {patch}")
-        widths = [count("each width", width) for width in widths]
+        widths, patch = [count("each width", w) for w in widths], _patch_size(layout.grid, patch)
         super().__init__(layout, max_horizon, widths=widths, patch=patch)
-        flat = len(layout.grid) == 1
+        flat, levels = len(layout.grid) == 1, list(pairwise(widths))
         self.patch, self.pool = ((1, patch), (1, 2)) if flat else ((patch, patch), (2, 2))
         self.logged = [layout.channels.index(name) for name in layout.positive]
-        n_channels, cells, n_code = len(layout.channels), self.patch[0] * self.patch[1], 64
+        n_channels, cells, n_code = len(layout.channels), prod(self.patch), 64
         self.embed = nn.Sequential(MLP(2 + len(layout.params), n_code, 96, 2, nn.SiLU), nn.SiLU())
         self.stem = _Pointwise((n_channels + len(self.logged)) * cells, widths[0])
         self.encoder = nn.ModuleList(_Block(width, n_code, layout) for width in widths)
         self.decoder = nn.ModuleList(_Block(width, n_code, layout) for width in widths)
-        levels = list(pairwise(widths))
         self.inner_down = nn.ModuleList(nn.Conv2d(a, b, self.pool, self.pool) for a, b in levels)
-        self.inner_up = nn.ModuleList(
-            _Pointwise(b, a * self.pool[0] * self.pool[1]) for a, b in levels
-        )
+        self.inner_up = nn.ModuleList(_Pointwise(b, a * prod(self.pool)) for a, b in levels)
         self.change = zeroed(_Pointwise(widths[0], n_channels * cells))
         self.keep = zeroed(_Pointwise(widths[0], n_channels * cells))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def _patches(self, state: Tensor) -> Tensor:
-        """Standardised values as `[batch, patch row, patch column, channel, cell]`."""
-        (high, wide), channels = self.patch, state.shape[1]
-        rows, columns = (1, *self.layout.grid)[-2:]
-        cut = state.reshape(-1, channels, rows // high, high, columns // wide, wide)
-        cut = cut.permute(0, 2, 4, 1, 3, 5).flatten(4)
-        return (cut - self.mean.reshape(-1, 1)) / self.std.reshape(-1, 1)
-
-    def _unet(self, z: Tensor, horizon: Tensor, params: Tensor) -> Tensor:
-        code = self.embed(self.condition(horizon, params))
-        offset = (self.mean / self.std).flatten()
+    def _unet(self, state: Tensor, horizon: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
+        """The standardised patches, and the last hidden layer."""
+        z, condition = self.inputs(state, horizon, params)
+        z, code = _patches(z, self.layout.grid, self.patch), self.embed(condition)
+        offset = (self.scaler.mean / self.scaler.std).flatten()
         logs = [0.5 * (z[..., k, :] + offset[k]).abs().add(0.01).log() + 0.5 for k in self.logged]
         x = self.stem(torch.cat([z.flatten(3).clamp(-12, 12), *logs], dim=3)).permute(0, 3, 1, 2)
         skips, (high, wide) = [], self.pool
@@ -137,18 +139,15 @@ class GridNet(WorldNetwork):
         for level in reversed(range(len(self.decoder))):
             x = self.decoder[level](x, code)
             if level:
-                skip = skips[level - 1]
-                x = self.inner_up[level - 1](x.permute(0, 2, 3, 1)).unflatten(3, (high, wide, -1))
-                x = x.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
-                x = skip + x[:, :, : skip.shape[2], : skip.shape[3]]
-        return x
+                x = _add_coarse(skips[level - 1], x, self.inner_up[level - 1], self.pool)
+        return z.flatten(3), x
 
     def features(self, state: Tensor, horizon: Tensor, params: Tensor) -> Tensor:
-        return self._unet(self._patches(state), horizon, params)
+        return self._unet(state, horizon, params)[1]
 
     def jump(self, state: Tensor, horizon: Tensor, params: Tensor) -> Tensor:
-        z = self._patches(state)
-        x = self._unet(z, horizon, params).permute(0, 2, 3, 1)
-        z = torch.addcmul(self.change(x), z.flatten(3), F.relu(1 + self.keep(x)))
+        z, x = self._unet(state, horizon, params)
+        x = x.permute(0, 2, 3, 1)
+        z = torch.addcmul(self.change(x), z, F.relu(1 + self.keep(x)))
         z = z.unflatten(3, (-1, *self.patch)).permute(0, 3, 1, 4, 2, 5)
-        return torch.addcmul(self.mean, z.reshape(-1, *self.layout.shape), self.std)
+        return torch.addcmul(self.scaler.mean, z.reshape(-1, *self.layout.shape), self.scaler.std)

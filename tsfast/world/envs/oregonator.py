@@ -7,10 +7,11 @@ __all__ = ['KAPPA', 'FRAME_DT', 'BURN_IN', 'MIN_EPS', 'MAX_VALUE', 'substeps', '
 
 # %% ../../../nbs/world/envs/oregonator.ipynb #imports
 from math import ceil
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from ...arrays import count, one_of, positive
 from ...parallel import kernel, spread
 from ..environment import Environment, draw_from
 from ..layout import Layout, Params, take
@@ -139,6 +140,27 @@ def substeps(eps: float, f: float, dx: float, largest: float = 1.0) -> int:
     pace = max(1.0, (1.1 / max(f, 0.635)) ** 2, f / 2.5, largest)
     return ceil(max(2, 0.12 * pace / eps, 0.3 / dx**2))
 
+# %% ../../../nbs/world/envs/oregonator.ipynb #advance
+def _advance(
+    states: np.ndarray, eps: np.ndarray, f: np.ndarray, dx: float, frames: int, refine: int | None
+) -> np.ndarray:
+    """Advance a batch in place; without `refine`, by the paper's scheme."""
+    if (eps < MIN_EPS).any() or (f < 0).any():
+        raise ValueError(f"expected eps >= {MIN_EPS} and f >= 0; got {eps.min()} and {f.min()}")
+    if max(states.max(initial=0), f.max(initial=0)) > MAX_VALUE:
+        raise ValueError(f"expected u, v and f of order 1, and at most {MAX_VALUE}")
+
+    def run(rows: slice) -> None:
+        for k in range(len(states))[rows]:
+            if refine is None:
+                _run_paper(states[k], eps[k], f[k], dx, frames)
+            else:
+                steps = refine * substeps(eps[k], f[k], dx, float(states[k].max()))
+                _run_accurate(states[k], eps[k], f[k], dx, frames, steps)
+
+    spread(run, len(states))
+    return np.maximum(states, 0, out=states)
+
 # %% ../../../nbs/world/envs/oregonator.ipynb #env
 _OUTSIDE = {
     "near": {"eps": ((0.015, 0.02), (0.08, 0.10)), "f": ((0.4, 0.5), (2.0, 2.2))},
@@ -149,7 +171,7 @@ _OUTSIDE = {
 class Oregonator(Environment):
     """The two-variable Oregonator on a periodic square."""
 
-    data_dtype = np.float32
+    data_dtype, saved_names = np.float32, ("n", "length", "scheme", "refine")
 
     def __init__(
         self,
@@ -158,18 +180,12 @@ class Oregonator(Environment):
         scheme: str = "accurate",  # or "paper"
         refine: int = 1,  # divides the time step of the accurate scheme
     ) -> None:
-        if scheme not in ("accurate", "paper"):
-            raise ValueError(f"scheme must be 'accurate' or 'paper'; got {scheme!r}")
-        if n < 3 or not 0 < length < np.inf or refine < 1:
-            raise ValueError(f"expected n >= 3, length > 0, refine >= 1; got {n, length, refine}")
+        self.n, self.length = count("n", n, 3), positive("length", length)
+        self.scheme = one_of("scheme", scheme, ("accurate", "paper"))
+        self.refine = count("refine", refine)
         ranges = {"eps": (0.02, 0.08), "f": (0.5, 2.0)}
         layout = Layout(("u", "v"), (n, n), ranges, positive=("u", "v"), periodic=True)
         super().__init__(layout, n_frames=201, frame_dt=FRAME_DT)
-        self.n, self.length, self.scheme, self.refine = int(n), float(length), scheme, int(refine)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"n": self.n, "length": self.length, "scheme": self.scheme, "refine": self.refine}
 
     def spiral(self, inhibitor: float) -> np.ndarray:
         """An excited quarter beside an inhibited one."""
@@ -201,24 +217,8 @@ class Oregonator(Environment):
         return states, params
 
     def evolve(self, states: np.ndarray, params: Params, frames: int) -> np.ndarray:
-        all_eps, all_f, dx = params["eps"], params["f"], self.length / self.n
-        if (all_eps < MIN_EPS).any() or (all_f < 0).any():
-            raise ValueError(
-                f"expected eps >= {MIN_EPS} and f >= 0; got {all_eps.min()} and {all_f.min()}"
-            )
-        if max(states.max(initial=0), all_f.max(initial=0)) > MAX_VALUE:
-            raise ValueError(f"expected u, v and f of order 1, and at most {MAX_VALUE}")
-
-        def run(rows: slice) -> None:
-            for state, eps, f in zip(states[rows], all_eps[rows], all_f[rows], strict=True):
-                if self.scheme == "paper":
-                    _run_paper(state, eps, f, dx, frames)
-                    continue
-                steps = self.refine * substeps(eps, f, dx, float(state.max()))
-                _run_accurate(state, eps, f, dx, frames, steps)
-
-        spread(run, len(states))
-        return np.maximum(states, 0, out=states)
+        refine = self.refine if self.scheme == "accurate" else None
+        return _advance(states, params["eps"], params["f"], self.length / self.n, frames, refine)
 
     def augment(self, pair: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         flip_y, flip_x, swap = rng.integers(2, size=3)
@@ -228,7 +228,3 @@ class Oregonator(Environment):
 
     def coarsened(self, factor: int) -> Self:
         return type(self)(self.n // factor, self.length, self.scheme, self.refine)
-
-    def refined(self) -> Self | None:
-        finer = type(self)(self.n, self.length, self.scheme, 2 * self.refine)
-        return finer if self.scheme == "accurate" else None
