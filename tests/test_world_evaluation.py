@@ -125,7 +125,7 @@ def test_intervals_cover_the_truth_when_pairs_share_runs():
     rng, runs, covered = np.random.default_rng(0), np.arange(300).reshape(10, 30), []
     for _ in range(200):
         values = (rng.normal(size=(10, 1)) + 0.3 * rng.normal(size=(10, 30))).ravel()
-        _, low, high = bootstrap(lambda rows, v=values: v[rows].mean(), runs, rng, 200)
+        _, low, high = bootstrap(lambda rows, v=values: v[rows].mean(), runs, rng)
         covered.append(low < 0 < high)
     assert 0.91 < np.mean(covered) < 0.99
 

@@ -301,6 +301,14 @@ class Cooling(Environment):
         return states + flow[:, None] * [-1, 1, 0]
 
 
+class Swell(Dye):
+    """The same waves with no meaning in their zero: no positive channel, no wide range."""
+
+    def __init__(self):
+        super().__init__()
+        self.layout = replace(self.layout, params={"spread": (0.004, 0.01)}, positive=())
+
+
 @cache
 def fitted_in_units(kind, unit, zero):
     """The model, and its RMSE and tolerance in the plain units."""
@@ -313,7 +321,7 @@ def fitted_in_units(kind, unit, zero):
     return world, error / unit, world.gate.tolerance / unit
 
 
-@pytest.mark.parametrize("kind", [Cooling, Dye])
+@pytest.mark.parametrize("kind", [Cooling, Swell])
 @pytest.mark.parametrize(("unit", "zero"), [(1e-9, 0), (1e-30, 0), (1, 1e5), (1, 1e9)])
 def test_training_does_not_depend_on_units_or_offsets(kind, unit, zero, tmp_path):
     world, error, tolerance = fitted_in_units(kind, unit, zero)
@@ -327,6 +335,18 @@ def test_training_does_not_depend_on_units_or_offsets(kind, unit, zero, tmp_path
     assert world.predict(states, 8, params).reason[0].startswith("parameters outside")
     tsfast.save(world, path := tmp_path / "world.safetensors")
     assert_same_predictions(world, tsfast.load(path, env=world.env))
+
+
+def test_a_positive_field_is_learned_far_from_zero():
+    assert fitted_in_units(Dye, 1, 1e5)[1] < 0.005  # float32 would round it to steps of 0.008
+
+
+def test_a_checkpoint_resumes_without_a_seed_but_not_on_other_data(tmp_path):
+    options = TINY | {"seed": None, "checkpoint": tmp_path / "checkpoint.safetensors"}
+    first, again = (fit_world_model(Dye(), 3, **options) for _ in range(2))
+    torch.testing.assert_close(first.network.state_dict(), again.network.state_dict())
+    with pytest.raises(ValueError, match="data"):
+        fit_world_model(Rescaled(Dye(), 2, 0), 3, **options)
 
 
 def test_an_untrained_network_is_scaled_and_a_trained_one_keeps_its_scale():

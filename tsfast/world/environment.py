@@ -172,9 +172,8 @@ class Environment(Simulator):
     ) -> tuple[np.ndarray, Params]:
         """States at a uniformly drawn frame of `n` trajectories, and their parameters."""
         rng = split_rng(split, seed)
-        states, params = record(
-            self, rng.integers(self.n_frames, size=(count("n", n), 1)), rng, split
-        )
+        frames = rng.integers(self.n_frames, size=(count("n", n), 1))
+        states, params = record(self, frames, rng, split)
         return states[:, 0], params
 
     def trajectories(
@@ -205,10 +204,9 @@ class Environment(Simulator):
 
 # %% ../../nbs/world/environment.ipynb #record
 def _deal(env: Environment, n: int, rng: np.random.Generator, split: str) -> np.ndarray:
-    n_runs = env.n_runs(split)
-    return (
-        np.arange(n) if n_runs is None else np.resize(rng.permutation(count("n_runs", n_runs)), n)
-    )
+    if (n_runs := env.n_runs(split)) is None:
+        return np.arange(n)
+    return np.resize(rng.permutation(count("n_runs", n_runs)), n)
 
 
 def record(
@@ -222,7 +220,7 @@ def record(
     runs = _deal(env, len(frames), rng, split) if runs is None else runs
     kept: np.ndarray = np.empty((*frames.shape, *env.layout.shape), env.data_dtype)
     params = {name: np.empty(len(frames)) for name in env.layout.params}
-    for rows in env.layout.pieces(len(frames), PIECE):
+    for rows in env.layout.pieces(len(frames)):
         kept[rows], drawn = env.play(runs[rows], frames[rows], rng, split)
         for name in params:
             params[name][rows] = drawn[name]

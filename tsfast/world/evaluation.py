@@ -132,12 +132,16 @@ def _ranking(own: dict[str, np.ndarray], true: np.ndarray, errors: np.ndarray) -
 
 # %% ../../nbs/world/evaluation.ipynb #rows
 def _with_intervals(statistics: Statistics, runs: np.ndarray, rng: np.random.Generator) -> Any:
+    row = {}
+    for name, statistic in statistics.items():
+        row[name], row[f"{name}_low"], row[f"{name}_high"] = bootstrap(statistic, runs, rng)
+    return row
+
+
+def _joined(tallies: Sequence[Tally]) -> Tally:
     return {
-        name + ending: value
-        for name, statistic in statistics.items()
-        for ending, value in zip(
-            ("", "_low", "_high"), bootstrap(statistic, runs, rng), strict=True
-        )
+        row: {name: np.concatenate([tally[row][name] for tally in tallies]) for name in own}
+        for row, own in tallies[0].items()
     }
 
 
@@ -145,21 +149,14 @@ def _rows(
     batches: list[tuple[Tally, Tally]], runs: np.ndarray, tolerance: float, rng: np.random.Generator
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The rows of accuracy and of ranking, by method."""
-    results, scores = (
-        {
-            row: {k: np.concatenate([t[row][k] for t in tallies]) for k in own}
-            for row, own in tallies[0].items()
-        }
-        for tallies in zip(*batches, strict=True)
-    )
+    results, scores = map(_joined, zip(*batches, strict=True))
     accuracy, truths = {}, (scores["true error"]["score"], results["with map"]["rmse"])
     for name, own in results.items():
         row = accuracy[name] = _with_intervals(_accuracy(own, tolerance), runs, rng)
         row["beyond_high"] = np.maximum(row["beyond_high"], 1 - 0.025 ** (1 / len(runs)))
         row["ms"] = 1e3 * own["seconds"].sum() / runs.size
-    return accuracy, {
-        k: _with_intervals(_ranking(v, *truths), runs, rng) for k, v in scores.items()
-    }
+    ranking = {k: _with_intervals(_ranking(own, *truths), runs, rng) for k, own in scores.items()}
+    return accuracy, ranking
 
 
 def _table(parts: dict[tuple[str, int], Any]) -> Any:
@@ -203,9 +200,8 @@ def evaluate(
     for split, stream in streams.items():
         n_runs, tallies = min(env.n_runs(split) or n_pairs, n_pairs), defaultdict(list)
         runs = np.arange(n_pairs + -n_pairs % n_runs).reshape(-1, n_runs).T
-        for h, pairs in pairs_by_horizon(
-            env, [*slices(runs.size, size)], rungs, stream, split, fit
-        ):
+        draws = pairs_by_horizon(env, list(slices(runs.size, size)), rungs, stream, split, fit)
+        for h, pairs in draws:
             results, alone = _run(methods, pairs, clock)
             case = pairs.start, h, pairs.params
             maps = cheap_scores(env, rng, *case, alone.state) if baselines else {}

@@ -90,19 +90,19 @@ def fit_world_model(
     if n_calibration is None:
         n_calibration = max(300, ceil(15 / risk)) if 1e-4 <= risk < 1 else 300
     blank = np.zeros((1, count("n_calibration", n_calibration)))
-    Gate(
-        (1,), blank, blank, 1.0 if tolerance is None else tolerance, risk, n_runs=env.n_runs("val")
-    )
-    seed, n_epoch = shared_seed(seed, device), min(40, ceil(count("steps", steps) / 100))
+    Gate((1,), blank, blank, 1 if tolerance is None else tolerance, risk, n_runs=env.n_runs("val"))
+    n_epoch = min(40, ceil(count("steps", steps) / 100))
+    seed = shared_seed(seed, device, checkpoint)
 
     network = scaled_network(env, network, max_horizon, seed)
+    if str(device).startswith("mps") and network.scaler.std.dtype == torch.float64:
+        raise ValueError("these states need float64, which MPS lacks; expected another device")
     batch_size = (8 if env.layout.grid else 256) if batch_size is None else batch_size
     pool = PairPool(env, network.max_horizon, batch_size, reuse, memory, min(steps, 400))
     options: dict[str, Any] = {"device": device, "show_bar": show_bar}
     learner = WorldLearner(network, pool, ceil(steps / n_epoch), chain_share, lr, seed, **options)
-    learner.fit(
-        steps=steps, schedule=flat_cos(0.3, 0.02), restore_best=False, checkpoint=checkpoint
-    )
+    schedule = flat_cos(0.3, 0.02)
+    learner.fit(steps=steps, schedule=schedule, restore_best=False, checkpoint=checkpoint)
 
     world = WorldModel(network, env, _envelope(pool, learner.dtype, seed))
     world.history = learner.history

@@ -74,10 +74,9 @@ class Gate:
 def shortage(gate: Gate) -> str:
     """Why the source's trajectories cannot support the gate's risk, or "" if they can."""
     if gate.n_runs is not None and gate.keep is None:
+        flawless = np.zeros(gate.n_runs, bool)
         try:
-            risk_threshold(
-                np.zeros(gate.n_runs), np.zeros(gate.n_runs, bool), gate.risk, gate.confidence
-            )
+            risk_threshold(1.0 * flawless, flawless, gate.risk, gate.confidence)
         except ValueError as error:
             return f"too few validation trajectories: {error}, or allow a larger risk"
     return ""
@@ -88,10 +87,8 @@ def gate_report(gate: Gate) -> Report:
     kept = gate.scores < np.array([[gate.threshold(horizon)] for horizon in gate.horizons])
     beyond = kept & ~(gate.errors <= gate.tolerance)
     columns = {"rmse": gate.errors, "deferred": ~kept, "beyond": beyond}
-    figures = {
-        k: dict(zip(gate.horizons, v.mean(1).tolist(), strict=True)) for k, v in columns.items()
-    }
-    n = len(gate.scores[0, : gate.n_runs])
+    rungs, n = gate.horizons, len(gate.scores[0, : gate.n_runs])
+    figures = {k: dict(zip(rungs, v.mean(1).tolist(), strict=True)) for k, v in columns.items()}
     settings = {"tolerance": gate.tolerance, "risk": gate.risk, "n_trajectories": n}
     title = f"World model, by horizon, on {n} validation trajectories"
     return Report(title, figures | settings, [shortage(gate) or repr(gate)])

@@ -52,12 +52,8 @@ class Jumper:
     """A network with the range of its training states, and perhaps its environment."""
 
     def __init__(self, network: WorldNetwork, env: Environment | None, envelope: Ranges) -> None:
-        self.network, self.layout, self.env, self.envelope = (
-            network.eval(),
-            network.layout,
-            env,
-            envelope,
-        )
+        self.network, self.layout = network.eval(), network.layout
+        self.env, self.envelope = env, envelope
 
     @property
     def physics(self) -> Physics:

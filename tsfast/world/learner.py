@@ -7,12 +7,13 @@ __all__ = ['Batch', 'ladder', 'draw_horizons', 'PairPool', 'orthogonalised', 'Mu
 
 # %% ../../nbs/world/learner.ipynb #imports
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 
 from ..arrays import count, positive
@@ -97,11 +98,11 @@ class PairPool:
         return tuple(map(torch.from_numpy, arrays))
 
 # %% ../../nbs/world/learner.ipynb #orthogonal
+@cache
 def _has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)  # older torch does not tell
-    return device.type == "cpu" and capabilities().get("avx512_bf16", False)
+    return device.type == "cpu" and get_host_cpu_features().get("avx512bf16", False)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
@@ -162,16 +163,13 @@ class WorldLearner(Learner):
         env, size, self.chain_share = pool.env, pool.batch_size, chain_share
         rng = split_rng("val", seed)
         held = draw_pairs(env, draw_horizons(network.max_horizon, (2 * size, 2), rng), rng, "val")
-        arrays = (
-            held.start,
-            held.target,
-            1.0 * held.horizon,
-            stack(env.layout, held.params, len(held)),
-        )
+        params = stack(env.layout, held.params, len(held))
+        arrays = held.start, held.target, 1.0 * held.horizon, params
         valid = [[array[rows] for array in arrays] for rows in slices(len(held), size)]
         dls = Loaders(FreshBatches(pool.draw, steps_per_epoch, seed), valid)
         options = {"grad_clip": 1.0, "opt_func": partial(_optimizers, network), **options}
         super().__init__(network, dls, lr=lr, seed=seed, **options)
+        self.loss_scale = 1.0  # the loss is a pure number
 
     @property
     def dtype(self) -> torch.dtype:
@@ -186,9 +184,7 @@ class WorldLearner(Learner):
 
     def predict(self, batch: Batch) -> Tensor:
         start, _, horizon, params = batch
-        chained = (torch.rand(len(horizon), device=horizon.device) < self.chain_share) & (
-            horizon >= 2
-        )
+        chained = (torch.rand_like(horizon, dtype=torch.float32) < self.chain_share) & (horizon > 1)
         if self.model.training and chained.any():
             half = (horizon / 2).floor() * chained
             with torch.no_grad():

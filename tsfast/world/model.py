@@ -22,6 +22,7 @@ from ..training.progress import History
 from .environment import Environment, pairs_by_horizon, split_rng
 from .gate import Gate, gate_report, shortage
 from .jumps import Jumper, Prediction, gated_jumps
+from .layout import Layout
 from .learner import ladder
 from .metrics import rmse
 from .networks import WorldNetwork
@@ -50,6 +51,13 @@ def _network(saved: Saved, env: Environment | None) -> WorldNetwork:
     return network
 
 
+def _check_layout(*layouts: Layout) -> None:
+    ours, theirs = ((layout.channels, layout.grid, list(layout.params)) for layout in layouts)
+    if ours != theirs:
+        what = "an environment with the channels, grid and parameters"
+        raise ValueError(f"expected {what} {ours}; got {theirs}")
+
+
 def _check_env(env: Any, saved: Saved) -> None:
     frame_dt = saved.config["frame_dt"]
     if not isinstance(env, Environment):
@@ -71,12 +79,8 @@ class WorldModel(Jumper):
         super().__init__(network, env, envelope)
         self.gate, self.max_horizon, self.history = gate, network.max_horizon, History()
         self.frame_dt = env.frame_dt if env else None
-        ours, theirs = (
-            (x.channels, x.grid, [*x.params]) for x in (self.layout, self.physics.layout)
-        )
-        if ours != theirs:
-            what = "an environment with the channels, grid and parameters"
-            raise ValueError(f"expected {what} {ours}; got {theirs}")
+        if env is not None:
+            _check_layout(network.layout, env.layout)
 
     @property
     def report(self) -> Report | None:
@@ -149,19 +153,15 @@ class WorldModel(Jumper):
             tolerance = 0.1 * float(self.network.scaler.std.square().mean().sqrt())
         rungs, n_runs = tuple(ladder(self.max_horizon)), self.env.n_runs("val")
         scores, errors = found = np.zeros((2, len(rungs), count("n_pairs", n_pairs)))
-        gate = Gate(
-            rungs, scores, errors, tolerance, risk, confidence, n_runs=n_runs
-        )  # fails early
-        found[:], self.gate = _validate(self, self.env, n_pairs, fit, seed), gate
+        gate = Gate(rungs, scores, errors, tolerance, risk, confidence, n_runs=n_runs)
+        found[:] = _validate(self, self.env, n_pairs, fit, seed)  # once the settings have passed
+        self.gate = gate
         if why := shortage(gate):
             warnings.warn(f"the gate trusts no prediction. There are {why}", stacklevel=2)
         return gate
 
     def to_saved(self) -> Saved:
-        envelope = {
-            "low": torch.tensor(self.envelope.low),
-            "high": torch.tensor(self.envelope.high),
-        }
+        envelope = {end: torch.tensor(getattr(self.envelope, end)) for end in ("low", "high")}
         parts = {"gate": self.gate.to_saved()} if self.gate else {}
         objects = {"network": self.network, "env": self.env}
         return Saved({"frame_dt": self.frame_dt}, envelope, parts, objects, tuple(objects))

@@ -24,12 +24,11 @@ def state_scaler(states: np.ndarray) -> Scaler:
     """A float64 scaler for states like these, `[batch, channel, *grid]`."""
     axes = (0, *range(2, states.ndim))
     low, high = np.quantile(states, [0.001, 0.999], axes, keepdims=True)
-    usual = np.where(low < high, states.clip(low, high), states)
-    scaler = Scaler.from_data(usual, torch.float64, axis=1)
-    moves = np.ptp(usual, axes) > 8 * np.finfo(states.dtype).eps * abs(usual).max(axes)
-    if moves.any():
-        scaler.std[~moves] = scaler.std[moves].min()
-    return scaler
+    usual = np.where(low < high, states.clip(low, high), states).astype(np.float64)
+    mean, std = usual.mean(axes, keepdims=True)[0], usual.std(axes, keepdims=True)[0]
+    moves = std > max(1e-11, 4 * np.finfo(states.dtype).eps) * abs(mean)  # more than rounding
+    still = std[moves].min() if moves.any() else abs(mean)
+    return Scaler(mean, np.where(moves, std, still), torch.float64)
 
 # %% ../../nbs/world/networks.ipynb #precision
 def needs_float64(scaler: Scaler, layout: Layout) -> bool:

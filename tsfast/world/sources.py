@@ -68,9 +68,8 @@ class SystemEnvironment(Environment):
 
     def start(self, n: int, rng: np.random.Generator, split: str) -> tuple[np.ndarray, Params]:
         if self.ranges is None:
-            box = Ranges(*self.system.state_range.T).widened(
-                {"near": 0.075, "far": 0.2}.get(split, 0)
-            )
+            beyond = {"near": 0.075, "far": 0.2}.get(split, 0)
+            box = Ranges(*self.system.state_range.T).widened(beyond)
             states = rng.uniform(np.maximum(box.low, self._floor), box.high, (n, len(box.low)))
             return states, self.draw_params(n, rng, split)
         if self.system.scenarios is None:
@@ -104,9 +103,7 @@ def split_runs(n: int, n_validation: int | None = None) -> dict[str, np.ndarray]
     if n_validation is None:
         n_validation = max(held, 50) if n >= 150 else held
     if count("n_validation", n_validation) >= n - held:
-        raise ValueError(
-            f"n_validation must be below {n - held}, to leave some for training; got {n_validation}"
-        )
+        raise ValueError(f"n_validation must be below {n - held}; got {n_validation}")
     val, train = np.split(np.delete(order, np.s_[held : 2 * held]), [n_validation])
     return {"train": train, "val": val, "test": order[held : 2 * held]}
 
