@@ -6,7 +6,6 @@ import h5py
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
 from scipy.stats import mannwhitneyu
 

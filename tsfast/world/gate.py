@@ -63,8 +63,8 @@ class Gate:
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
-        arrays = {name: tensor.numpy() for name, tensor in saved.tensors.items()}
-        return cls(**dict(saved.config | arrays, horizons=tuple(saved.config["horizons"])))
+        given: dict[str, Any] = saved.config | {k: v.numpy() for k, v in saved.tensors.items()}
+        return cls(tuple(given.pop("horizons")), **given)
 
     def __repr__(self) -> str:
         rule = f"tolerance={self.tolerance:.3g}, risk={self.risk}"

@@ -62,7 +62,8 @@ class Layout:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**dict(config, params=dict(config["params"])))
+        given: dict[str, Any] = config | {"params": dict(config["params"])}
+        return cls(**given)
 
 
 def slices(n: int, step: int) -> Iterator[slice]:
