@@ -134,7 +134,8 @@ def test_coordinates_in_units_of_their_own_need_no_settings():
     smoother = PinnSmoother(system, {"hot": 0.5}, [345, 4e-4], hidden_layers=(16, 16), seed=0)
     smoother.fit(TIME, READINGS, 0, 200, n_collocation=40, epochs=300)
     truth = np.c_[READINGS, 1e-5 * (READINGS - 300) / 0.99]
-    assert (abs(smoother.estimate(TIME).state - truth).max(0) < [0.5, 2e-5]).all()
+    error = (smoother.estimate(TIME).state - truth)[2:]  # no reading shows where `trace` starts
+    assert (abs(error).max(0) < [0.5, 1e-5]).all()
 
 
 def test_it_takes_as_many_steps_as_asked():
