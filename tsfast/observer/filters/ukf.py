@@ -37,7 +37,6 @@ from .unscented import SigmaPoints, expect, predict, wrapped
 from ..screening import Flags, Limits, screen_for
 from ..streaming import Advanced, Estimator, merged
 from ...storage import Saved
-from ...systems.runs import pose
 from ...systems.system import System
 
 # %% ../../../nbs/observer/filters/ukf.ipynb #step
@@ -95,7 +94,7 @@ class UnscentedKalmanFilter(Estimator):
         prior = usual_prior(self.model, P0, self.dt) if x0 is None else prior_at(self.model, x0, P0)
         self.priors = [prior]
         self.solver = usual_solver(self.model, prior, self.dt) | dict(solver or {})
-        pose(system, self.dt, hold, **self.solver)  # a bad setting fails now, not mid-run
+        system.solver.pose(system.param_array(), self.dt, hold, **self.solver)  # checks them now
         self.recovery = recovery_for(system, recovery or {})
 
     def initial(self) -> FilterMemory:
