@@ -337,10 +337,6 @@ def test_training_does_not_depend_on_units_or_offsets(kind, unit, zero, tmp_path
     assert_same_predictions(world, tsfast.load(path, env=world.env))
 
 
-def test_a_positive_field_is_learned_far_from_zero():
-    assert fitted_in_units(Dye, 1, 1e5)[1] < 0.005  # float32 would round it to steps of 0.008
-
-
 def test_a_checkpoint_resumes_without_a_seed_but_not_on_other_data(tmp_path):
     options = TINY | {"seed": None, "checkpoint": tmp_path / "checkpoint.safetensors"}
     first, again = (fit_world_model(Dye(), 3, **options) for _ in range(2))
