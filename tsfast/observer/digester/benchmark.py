@@ -15,14 +15,7 @@ import numpy as np
 
 from ...systems.digester.constants import KINETIC_NAMES, STATE_NAMES
 from ...systems.digester.model import adm1
-from tsfast.systems.digester.scenarios import (
-    KINETIC_SPREAD,  # noqa: F401
-    MODES,
-    Plans,
-    draw_plans,
-    follow_plans,
-    shows_mode,
-)
+from ...systems.digester.scenarios import MODES, Plans, draw_plans, follow_plans, shows_mode
 from ...systems.system import System
 
 # %% ../../../nbs/observer/digester/benchmark.ipynb #constants
