@@ -179,7 +179,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     if type(model) not in kinds:  # a subclass may step in another way
         names = ", ".join(kind.__name__ for kind in kinds)
         raise TypeError(f"model must be one of {names}; got {type(model).__name__}")
-    require("onnxscript", "onnx")
+    optimizer = require("onnxscript", "onnx").optimizer
     plan, batch = _plan(copy.deepcopy(model).to("cpu")), torch.export.Dim("batch", min=2)
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
@@ -188,9 +188,12 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
             input_names=list(plan.inputs),
             output_names=plan.outputs,
             dynamic_shapes=(tuple({0: batch} for _ in plan.inputs),),
+            optimize=False,
             verbose=False,
         )
-    assert program is not None
+        assert program is not None
+        optimizer.fold_constants(program.model)
+        optimizer.remove_unused_nodes(program.model)
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this computer
