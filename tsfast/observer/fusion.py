@@ -106,11 +106,10 @@ def fuse_trajectories_ci(
 # %% ../../nbs/observer/fusion.ipynb #joint-screen
 def _joint_screen(a: Screen, b: Screen) -> Screen:
     of_a, of_b, limits = a.settings(), b.settings(), (a.input_limits, b.input_limits)
-    noises = {key: of_b[key] | of_a[key] for key in ("input_std", "relative_noise")}
+    noises = {key: of_a[key] | of_b[key] for key in ("noise_std", "input_std", "relative_noise")}
     low, high = np.maximum(*(r.low for r in limits)), np.minimum(*(r.high for r in limits))
     return Screen(
-        of_a["noise_std"] | of_b["noise_std"],
-        a.input_names,
+        input_names=a.input_names,
         input_limits=dict(zip(a.input_names, zip(low, high, strict=True), strict=True)),
         stuck_after=a.stuck_after and b.stuck_after and max(a.stuck_after, b.stuck_after),
         **noises,
