@@ -75,8 +75,9 @@ def _simulate(members: list[tuple[str, int]], plant: System, skip: int) -> Diges
     return replace(cut, switch_days=cut.switch_days - skip * DT)
 
 
-def _windows(n: int, total: int, window: Any, stride: Any, n_random: Any, seed: Any) -> Any:
-    "The index that turns [n, total] into [n, window, row]."
+def _windows(shape: tuple[int, ...], window: Any, stride: Any, n_random: Any, seed: Any) -> Any:
+    "The index that turns series [n, total] into [n, window, row]."
+    n, total = shape[:2]
     length = total if window is None else count("window", window, 2)
     if length > total:
         raise ValueError(f"window={window} is longer than the {total} rows of a series")
@@ -187,7 +188,7 @@ class PinnData:
     ) -> ObserverDataset:
         "Windows of one split, with their true states."
         whole = self._raw(split), self.series(split).states
-        place = _windows(*whole[0].shape[:2], window, stride, n_random, seed)
+        place = _windows(whole[0].shape, window, stride, n_random, seed)
         raw, states = (np.concatenate(values[place]) for values in whole)
         features, time = (raw - self.feat_mean) / self.feat_std, np.arange(raw.shape[1]) * DT
         known = (self.feature_names, self.feat_mean, self.feat_std, self.x_ref, self.params)

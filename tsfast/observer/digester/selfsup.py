@@ -60,7 +60,8 @@ def unpack(
     observer: Observer, obs_model: TorchObservationModel | None
 ) -> tuple[ObserverNetwork, TorchObservationModel, Features | None]:
     "The network, the sensor model, and how the features are made if that is known."
-    network, layout = getattr(observer, "network", observer), getattr(observer, "layout", None)
+    network = observer.network if isinstance(observer, LearnedObserver) else observer
+    layout = getattr(observer, "layout", None)
     if isinstance(observer, LearnedObserver):
         sensors, plant = list(observer.sensor_names), network.system
         feeds = list(observer.input_names) if {*observer.input_names} <= {*plant.inputs} else None

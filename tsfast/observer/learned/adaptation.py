@@ -35,7 +35,8 @@ class Log(NamedTuple):
     def take(self, index: Tensor) -> Self:
         memory = self.memory and Memory(*(part[index] for part in self.memory))
         anchor = None if self.anchor is None else self.anchor[index]
-        return type(self)(*(part[index] for part in self[:3]), memory, anchor)
+        features, readings, inputs = (part[index] for part in self[:3])
+        return type(self)(features, readings, inputs, memory, anchor)
 
 
 def _screened(network: ObserverNetwork, log: Log) -> Log:
@@ -157,7 +158,8 @@ class AdaptationLearner(Learner):
     def _adam(self, params: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
         gains = self.model.adjustment
         weights = [p for p in params if p is not gains and self.all_weights]
-        return torch.optim.Adam([{"params": [gains], "lr": 100 * lr}, {"params": weights}], lr)
+        groups: list[dict] = [{"params": [gains], "lr": 100 * lr}, {"params": weights}]
+        return torch.optim.Adam(groups, lr)
 
     def losses(self, batch: Log) -> dict[str, Tensor]:
         network, goal, n, terms = self.model, self.objective, self.model.n_code, {}
@@ -186,7 +188,7 @@ class AdaptationLearner(Learner):
         biased, zero = _is_biased(self.objective.misfit(x, log)), _place_of_zero(log)
         free = (biased | _is_biased(miss) | every) & zero.isfinite()
         self.free[: len(free)] = free
-        network.zero[: len(free)] = torch.where(free, zero, network.zero[: len(free)].cpu())
+        network.zero[self.free] = zero[free].to(network.zero)
         return bool(biased.any())
 
 # %% ../../../nbs/observer/learned/adaptation.ipynb #adapt

@@ -8,7 +8,7 @@ __all__ = ['Driven', 'PinnSmoother']
 # %% ../../../nbs/observer/smoother/fit.ipynb #imports
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -64,6 +64,7 @@ def _usual_scale(system: System, x_prior: np.ndarray) -> np.ndarray:
     return abs(x_prior).clip(half / 10, 2 * half) if system.declares_coordinates else half
 
 # %% ../../../nbs/observer/smoother/fit.ipynb #driven
+@runtime_checkable
 class Driven(Protocol):
     """A system together with an input."""
 
@@ -112,7 +113,7 @@ class PinnSmoother:
         dtype: torch.dtype | None = None,  # float64 where the device has it
     ) -> None:
         self.equations, self.params_at, self.restore_best = system, params_at, restore_best
-        self.system = plant = system.system if hasattr(system, "driven") else system
+        self.system = plant = system.system if isinstance(system, Driven) else system
         screen = screen_for(plant, noise_std)
         if not 0 <= dropout < 1:
             raise ValueError(f"dropout must be at least 0 and below 1, got {dropout}")
@@ -206,5 +207,5 @@ class PinnSmoother:
 
     def _loss(self, span: tuple[float, float], anchor: Any, u: Any, *data: Any) -> WindowLoss:
         system, u = _drive(self.equations, u, self.params_at, span)
-        window = Window(system, list(self.settings.noise_std), span, *data, u=u)
+        window = Window(system, list(self.settings.noise_std), span, u, *data)
         return WindowLoss(self.network, self.settings, window, anchor)

@@ -73,10 +73,10 @@ class Window:
         system: System,
         sensors: list[str],
         span: tuple[float, float],
+        u: Any,
         n_collocation: int,
         obs_times: ArrayLike,
         obs_values: Any,
-        u: Any,
     ) -> None:
         self.system, self.span, times = system, span, as_array("obs_times", obs_times)
         y = as_channels("obs_values", obs_values, sensors, "time", missing=True)
