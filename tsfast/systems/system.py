@@ -135,12 +135,12 @@ class Declared:
         "The states that coordinates `[..., n]` or `[..., n_leading]` stand for."
         names = self.coordinates.names if self.coordinates else self.state_names
         if np.shape(z)[-1:] == (self.n_leading,) != (len(names),):
-            zeros = np.zeros((*np.shape(z)[:-1], len(names) - self.n_leading))
-            z = (
-                torch.cat([z, like(zeros, z)], -1)
-                if torch.is_tensor(z)
-                else np.append(z, zeros, -1)
+            z, places = (
+                as_channels("z", z, names[: self.n_leading], keep_tensor=True),
+                range(len(names)),
             )
+            z = z[..., [i % self.n_leading for i in places]]  # the settled ones count as 0
+            z = z * like(np.less(places, self.n_leading).astype(float), z)
         z = as_channels("z", z, names, "...", keep_tensor=True)
         return convert(self.coordinates.decode, z, self.params) if self.coordinates else z
 
