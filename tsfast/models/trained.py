@@ -51,17 +51,13 @@ class TrainedModel(nn.Module):
     ) -> Any:
         "The state one sample later."
         given = {"u": u, "u_next": u if u_next is None else u_next}
-        ends = [
-            as_channels(k, v, self.input_names, "...", keep_tensor=True) for k, v in given.items()
-        ]
+        ends = [as_channels(k, given[k], self.input_names, "...", keep_tensor=True) for k in given]
         if tensors := tensors_among(*ends):
             rows: Any = torch.stack(torch.broadcast_tensors(*(like(e, *tensors) for e in ends)), -2)
         else:
             rows = np.stack(np.broadcast_arrays(*ends), -2)
         if self.hold == "zoh" and u_next is not None and (rows != rows[..., :1, :]).any():
-            raise ValueError(
-                "u_next must be left out for this model, which holds its input ('zoh')"
-            )
+            raise ValueError("u_next must be left out: this model holds its input (hold='zoh')")
         return self.simulate(x, rows, dt, None, params, **options)[..., 1, :]
 
     def check_settings(self, dt: Any = None, hold: Any = None, params: Any = None) -> None:

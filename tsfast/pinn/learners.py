@@ -76,10 +76,9 @@ class SurrogatePINNLearner(Learner):
 
     def losses(self, batch: Any) -> dict[str, Tensor]:
         state, rate = self.model(rows := batch[0], derivative_flag=True)
-        extra = {
-            f"aux {i}": self.unit * f(state, None, rows) for i, f in enumerate(self.aux_losses)
-        }
-        return {"residual": _physical_residual(self, rows, state, rate), **extra}
+        extra = {f"aux {i}": loss(state, None, rows) for i, loss in enumerate(self.aux_losses)}
+        terms = {name: self.unit * term for name, term in extra.items()}
+        return {"residual": _physical_residual(self, rows, state, rate), **terms}
 
     def get_preds(self, loader: Any = None) -> tuple[Tensor, Tensor]:
         raise TypeError("collocation points have no targets; compare as_rollout() with a solver")

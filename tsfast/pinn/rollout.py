@@ -45,6 +45,25 @@ def _in_torch(rollout: Any, x0: Any, cond: Any, batch: int) -> Tensor:
         x, rows = rollout.exact(x0).expand(batch, -1), rollout.exact(cond).expand(batch, -1, -1)
         return torch.stack([x] + [x := rollout.transition(x, row) for row in rows.unbind(1)], 1)
 
+# %% ../../nbs/pinn/rollout.ipynb #run
+def _run(rollout: Any, x0: Any, cond: Any, name: str) -> Any:
+    options = {"finite": True, "keep_tensor": True}
+    x0 = as_channels("x0", x0, rollout.state_names, "batch?", **options)
+    cond = as_channels(name, cond, rollout.input_names, "batch? time", **options)
+    series = {"x0": as_array("x0", x0)[..., None, :], name: as_array(name, cond)}
+    (start, held), batched = same_batch(**series)
+    if rollout.compiles_for(x0, cond):
+        result: Any = _compiled(pack_step(rollout.model, rollout.tau, rollout.scaler), start, held)
+    else:
+        result = _in_torch(rollout, x0, cond, len(held))
+    states, n = as_array("states", result), len(rollout.state_names)
+    Ranges(*rollout.ranges[:n].T, rollout.state_names).warn(states[:, :-1], stacklevel=3)
+    Ranges(*rollout.ranges[n:].T, rollout.input_names).warn(held, stacklevel=3)
+    if not np.isfinite(states[:, -1]).all():
+        raise RuntimeError("the rollout blew up; its states are no longer finite")
+    result = like(result, x0, cond) if tensors_among(x0, cond) else states
+    return result if batched else result[0]
+
 # %% ../../nbs/pinn/rollout.ipynb #rollout
 class Rollout(TrainedModel):
     "Steps `model` by `t_sample` at a time. It shares the model's weights."
@@ -89,7 +108,7 @@ class Rollout(TrainedModel):
 
     def forward(self, x0: Any, cond: Any) -> Any:
         "The state after each row of `cond [batch?, N, m]`, from `x0 [batch?, n]`; m may be 0."
-        states = self._run(x0, cond, "cond")[..., 1:, :]
+        states = _run(self, x0, cond, "cond")[..., 1:, :]
         return states.contiguous() if isinstance(states, Tensor) else states
 
     def simulate(
@@ -104,31 +123,12 @@ class Rollout(TrainedModel):
     ) -> Any:
         "The state at each row of the conditioning `u`; row 0 is `x0`."
         self.check_settings(dt, hold, params)
-        return self._run(x0, self.inputs(u, n_samples, keep_tensor=True)[..., :-1, :], "u")
+        return _run(self, x0, self.inputs(u, n_samples, keep_tensor=True)[..., :-1, :], "u")
 
     def observe(self, x: Any, u: Any = None, params: Any = None) -> Any:
         "The outputs, which are the states."
         self.check_settings(params=params)
         return like(as_channels("x", x, self.state_names, "...", keep_tensor=True), x, u)
-
-    def _run(self, x0: Any, cond: Any, name: str) -> Any:
-        x0 = as_channels("x0", x0, self.state_names, "batch?", finite=True, keep_tensor=True)
-        cond = as_channels(
-            name, cond, self.input_names, "batch? time", finite=True, keep_tensor=True
-        )
-        series = {"x0": as_array("x0", x0)[..., None, :], name: as_array(name, cond)}
-        (start, held), batched = same_batch(**series)
-        if self.compiles_for(x0, cond):
-            result: Any = _compiled(pack_step(self.model, self.tau, self.scaler), start, held)
-        else:
-            result = _in_torch(self, x0, cond, len(held))
-        states, n = as_array("states", result), len(self.state_names)
-        Ranges(*self.ranges[:n].T, self.state_names).warn(states[:, :-1], stacklevel=3)
-        Ranges(*self.ranges[n:].T, self.input_names).warn(held, stacklevel=3)
-        if not np.isfinite(states[:, -1]).all():
-            raise RuntimeError("the rollout blew up; its states are no longer finite")
-        result = like(result, x0, cond) if tensors_among(x0, cond) else states
-        return result if batched else result[0]
 
     def to_saved(self) -> Saved:
         config = {"ranges": self.ranges.tolist(), "t_max": self.t_max, "t_sample": self.t_sample}

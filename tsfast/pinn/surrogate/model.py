@@ -94,7 +94,7 @@ def _run(step: PackedStep, guard: _Guard, problem: Problem, run: Any) -> tuple[i
                 return status, k + 1
     return SOLVED, len(out)
 
-
+# %% ../../../nbs/pinn/surrogate/model.ipynb #batch
 @kernel
 def _run_batch(step: PackedStep, guard: _Guard, problem: Problem, runs: Any) -> None:
     u, p, out, who, status = runs
@@ -103,16 +103,25 @@ def _run_batch(step: PackedStep, guard: _Guard, problem: Problem, runs: Any) -> 
             run = u[b % len(u)], p[b % len(p)], out[b], who[b]
             status[b, 0], status[b, 1] = _run(step, guard, problem, run)
 
+
+def _guarded_run(surrogate: Any, runs: Runs, fallback: bool, on_failure: str) -> Any:
+    step = pack_step(surrogate.rollout.model, surrogate.rollout.tau, surrogate.rollout.scaler)
+    guard = _Guard(bool(fallback), surrogate.limits, surrogate.varied, surrogate.trained)
+    states = runs.blank_states()
+    who = np.full((len(states), states.shape[1] - 1), OUTSIDE, np.uint8)
+
+    def work(problem: Problem, piece: slice, status: ndarray) -> None:
+        _run_batch(step, guard, problem, (*runs.share(piece), states[piece], who[piece], status))
+
+    solver = surrogate.system.solver
+    solver.run_batch(solver.pose(runs.p, surrogate.dt, surrogate.hold), work, states, on_failure)
+    return states, who
+
 # %% ../../../nbs/pinn/surrogate/model.ipynb #torch
 def _solver_step(surrogate: Any, point: Tensor) -> Tensor:
     "The solver's step from rows `[x | u | next u | p]`."
     system, n, m = surrogate.system, len(surrogate.state_names), len(surrogate.input_names)
-    spans = [
-        *system.state_range,
-        *system.input_range,
-        *system.input_range,
-        *surrogate.vary.values(),
-    ]
+    spans = [*system.states.values(), *[*system.inputs.values()] * 2, *surrogate.vary.values()]
     columns, sizes = np.r_[: n + 2 * m, n + 2 * m + surrogate.varied], 1e-5 * np.ptp(spans, axis=1)
     shifts = np.eye(point.shape[1])[columns] * sizes[:, None]
     rows = as_array("x", point)[:, None] + np.r_[0 * shifts[:1], shifts, -shifts]
@@ -129,9 +138,7 @@ def _in_torch(surrogate: Any, runs: Runs, x0: Any, u: Any, params: Any, deferred
     for name, value in params.items():
         if getattr(value, "requires_grad", False):
             if name not in surrogate.vary:
-                raise ValueError(
-                    f"params: a gradient by {name!r} needs vary= to hold it in training"
-                )
+                raise ValueError(f"params: a gradient by {name!r} needs training with it in vary=")
             p[:, surrogate.system.param_names.index(name)] = surrogate.exact(value)
     x = as_channels("x0", x0, surrogate.state_names, "batch?", keep_tensor=True)
     x, p = surrogate.exact(x).expand(batch, -1), p.expand(batch, -1)
@@ -217,19 +224,7 @@ class Surrogate(TrainedModel):
 
     def run(self, runs: Runs, fallback: bool, on_failure: str = "raise") -> tuple[Any, ndarray]:
         "The states of checked `runs`, and who took each step."
-        step = pack_step(self.rollout.model, self.rollout.tau, self.rollout.scaler)
-        guard = _Guard(bool(fallback), self.limits, self.varied, self.trained)
-        states = runs.blank_states()
-        who = np.full((len(states), states.shape[1] - 1), OUTSIDE, np.uint8)
-
-        def work(problem: Problem, piece: slice, status: ndarray) -> None:
-            _run_batch(
-                step, guard, problem, (*runs.share(piece), states[piece], who[piece], status)
-            )
-
-        solver = self.system.solver
-        solver.run_batch(solver.pose(runs.p, self.dt, self.hold), work, states, on_failure)
-        return states, who
+        return _guarded_run(self, runs, fallback, on_failure)
 
     def to_saved(self) -> Saved:
         config: dict[str, Any] = {"hold": self.hold, "vary": list(self.vary.items())}
