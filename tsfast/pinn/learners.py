@@ -57,7 +57,8 @@ class SurrogatePINNLearner(Learner):
         self.generate_pinn_input, self.residual_func = generate_pinn_input, residual_func
         # The sampler draws from torch's global generator, which the Learner seeds.
         train = FreshBatches(lambda _: self._draw(), count("steps_per_epoch", steps_per_epoch))
-        super().__init__(model, Loaders(train), device=device, **{"opt_func": Soap} | options)
+        options.setdefault("opt_func", Soap)
+        super().__init__(model, Loaders(train), device=device, **options)
         narrow = (np.ptp(ranges, axis=1) < 1e-3 * abs(ranges).max(1)).any()
         dtype = torch.float64 if narrow and self.device.type != "mps" else self.dtype
         self.bs, self.scalers = count("bs", bs), [Scaler.from_range(r, dtype) for r in self.ranges]

@@ -57,8 +57,9 @@ def _run(rollout: Any, x0: Any, cond: Any, name: str) -> Any:
     else:
         result = _in_torch(rollout, x0, cond, len(held))
     states, n = as_array("states", result), len(rollout.state_names)
-    Ranges(*rollout.ranges[:n].T, rollout.state_names).warn(states[:, :-1], stacklevel=3)
-    Ranges(*rollout.ranges[n:].T, rollout.input_names).warn(held, stacklevel=3)
+    low, high = rollout.ranges.T
+    Ranges(low[:n], high[:n], rollout.state_names).warn(states[:, :-1], stacklevel=3)
+    Ranges(low[n:], high[n:], rollout.input_names).warn(held, stacklevel=3)
     if not np.isfinite(states[:, -1]).all():
         raise RuntimeError("the rollout blew up; its states are no longer finite")
     result = like(result, x0, cond) if tensors_among(x0, cond) else states

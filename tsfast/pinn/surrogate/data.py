@@ -58,11 +58,12 @@ class StepSampler:
         return self.system.gather(x, np.stack([u, u_next], 1), varied)
 
     def free_runs(self, n_runs: int, n_steps: int) -> Runs:
-        box = box_scenarios(self.system, n_steps + 1)
-        drawn = draw_scenarios(self.system, box, n_runs, self.dt, self.rng, vary=self.vary)
-        return self.system.gather(*drawn)
+        "Runs that start nearer the centre than scenarios do, so that short ones can settle."
+        box, centre = box_scenarios(self.system, n_steps + 1), self.system.state_range.mean(1)
+        x0, u, params = draw_scenarios(self.system, box, n_runs, self.dt, self.rng, vary=self.vary)
+        return self.system.gather(centre + (x0 - centre) * self.rng.random((n_runs, 1)), u, params)
 
-    def inside(self, states: ndarray) -> ndarray:
+    def inside(self, states: ndarray) -> Any:
         return Ranges(*self.system.state_range.T).contains(states).all(-1)
 
     def steps_of(self, runs: Runs) -> Steps:

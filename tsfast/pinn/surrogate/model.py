@@ -163,7 +163,8 @@ def _check_alone(surrogate: Any, runs: Runs, states: ndarray, who: ndarray) -> N
         raise RuntimeError("the network blew up outside its trained ranges; leave fallback on")
     if who.any():
         rows = step_rows(states, runs, surrogate.hold, surrogate.varied)
-        Ranges(*surrogate.rollout.ranges.T, surrogate.labels).warn(rows, stacklevel=3)
+        low, high = surrogate.rollout.ranges.T
+        Ranges(low, high, surrogate.labels).warn(rows, stacklevel=3)
 
 # %% ../../../nbs/pinn/surrogate/model.ipynb #surrogate
 class Surrogate(TrainedModel):
