@@ -104,7 +104,7 @@ def build_ukf(
         "recovery": {"scatter": 0.1, "limits": limits, "max_spread": 4},
     }
     Q = {own_name.get(k, k): drift**2 for k, drift in _DRIFT.items()}
-    settings = _sensors(plant, sensors) | {"x0": INOCULUM, "Q": Q} | options
+    settings: dict[str, Any] = _sensors(plant, sensors) | {"x0": INOCULUM, "Q": Q} | options
     settings |= {key: value | (options.get(key) or {}) for key, value in ours.items()}
     ukf = UnscentedKalmanFilter(plant, dt, **settings)
     if "x0" not in options:
