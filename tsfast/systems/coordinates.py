@@ -55,7 +55,7 @@ class CoordinateMap:
 def convert(graph: Graph, values: Any, params: Mapping[str, float]) -> Any:
     "`values [..., n]` through one of the maps. A row with a NaN stays NaN, whatever `Max` does."
     unknown = 0 * values.clip(-1, 1).sum(-1)[..., None]
-    return evaluate(graph, values, np.empty(0), params) + unknown
+    return evaluate(graph, values, values[..., :0], params) + unknown
 
 # %% ../../nbs/systems/coordinates.ipynb #tracing
 def trace_coordinates(

@@ -61,5 +61,6 @@ def evaluate(graph: Graph, x: Any, u: Any, own: Mapping[str, float], given: Para
     tensors = [value for value in (x, u, *changed.values()) if torch.is_tensor(value)]
     if not tensors:
         return _compiled(graph, x, u, merge_params(own, changed))
-    x, u, *p = (like(value, *tensors) for value in (x, u, *{**own, **changed}.values()))
+    x, u, values = like(x, *tensors), like(u, *tensors), {**own, **changed}.values()
+    p = [x.new_full((), v) if isinstance(v, float) else like(v, x) for v in values]
     return evaluate_torch(graph, x, u, p)
