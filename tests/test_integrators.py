@@ -80,7 +80,9 @@ def test_robertson_keeps_its_mass_at_any_tolerance(settings, batch):
 def test_samples_inside_a_stiff_step_follow_a_slow_forcing(rtol):
     "The ends of such a step are right however long it is (Prothero and Robinson)."
     wave = sympy.sin(tsfast.t)
-    system = System(lambda x, u, p: {"x": -1e7 * (x.x - wave) + wave.diff(tsfast.t)}, {"x": (-1, 1)})
+    system = System(
+        lambda x, u, p: {"x": -1e7 * (x.x - wave) + wave.diff(tsfast.t)}, {"x": (-1, 1)}
+    )
     times = np.linspace(0, 30, 3000)
     assert_allclose(system.simulate(0, t=times, rtol=rtol)[:, 0], np.sin(times), atol=10 * rtol)
 
@@ -95,12 +97,18 @@ def test_uneven_samples_with_level_stretches_match_the_matrix_exponential(hold):
     for run in (0, 4):
         exact = [[0.5, 0]]
         for dt, level, change in zip(np.diff(times[run]), u[run], np.diff(u[run]), strict=False):
-            exact.append((expm(matrix * dt) @ [*exact[-1], level, change / dt * (hold == "foh")])[:2])
+            exact.append(
+                (expm(matrix * dt) @ [*exact[-1], level, change / dt * (hold == "foh")])[:2]
+            )
         assert_allclose(x[run], exact, atol=3e-6)
 
 
 def test_bad_times_are_refused_by_name():
-    for times, cause in [([0, 1, 1], r"t\[2\] is 1"), ([0, 1], "t must have shape"), ([0, np.nan, 2], "nan")]:
+    for times, cause in [
+        ([0, 1, 1], r"t\[2\] is 1"),
+        ([0, 1], "t must have shape"),
+        ([0, np.nan, 2], "nan"),
+    ]:
         with pytest.raises(ValueError, match=cause):
             PENDULUM.simulate([0, 0], np.zeros(3), t=times)
     with pytest.raises(ValueError, match="not both"):

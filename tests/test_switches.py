@@ -45,7 +45,10 @@ def test_no_narrow_feature_of_time_or_state_is_missed(name):
 def test_a_cart_is_braked_by_a_strip_and_turned_by_a_barrier(method):
     def cart(x, u, p):
         barrier = 1e3 * (x.q - 6) / 0.02 * exp(-(((x.q - 6) / 0.02) ** 2))
-        return {"q": x.v, "v": barrier - Piecewise((5 * x.v, (x.q > 3.33) & (x.q < 3.38)), (0, True))}
+        return {
+            "q": x.v,
+            "v": barrier - Piecewise((5 * x.v, (x.q > 3.33) & (x.q < 3.38)), (0, True)),
+        }
 
     rng = np.random.default_rng(0)
     x0 = np.c_[rng.uniform(0, 3, 24), rng.uniform(1, 2, 24)]
@@ -137,7 +140,9 @@ def test_a_state_that_rests_on_a_switch_takes_the_branch_as_written():
         return {"z": 0, "a": above + sign(x.z), "b": from_zero, "c": Heaviside(u.u)}
 
     system = System(valves, dict.fromkeys("zabc", (-1, 1)), {"u": (-1, 1)})
-    assert_allclose(system.simulate([0] * 4, [0, -1, 3], 1.0, "foh")[-1], [0, 0, 2, 0.75], atol=1e-9)
+    assert_allclose(
+        system.simulate([0] * 4, [0, -1, 3], 1.0, "foh")[-1], [0, 0, 2, 0.75], atol=1e-9
+    )
 
 
 def with_everything():
@@ -180,7 +185,11 @@ def test_time_goes_on_from_t0_and_is_never_assumed():
     x = system.simulate(1, u, t=100 + times)
     assert_allclose(system.simulate(x[9], u[9:], 0.3, t0=times[9]), x[9:], atol=1e-5)
     assert_allclose(system.step(x[9], u[9], 0.3, t0=times[9]), x[10], atol=1e-5)
-    for call in (lambda: system.step(1, 0, 0.3), lambda: system.rhs(1, 0), lambda: system.observe(1, 0)):
+    for call in (
+        lambda: system.step(1, 0, 0.3),
+        lambda: system.rhs(1, 0),
+        lambda: system.observe(1, 0),
+    ):
         with pytest.raises(ValueError, match="is missing; these equations read the time"):
             call()
     with pytest.raises(ValueError, match="the time is tsfast.t"):

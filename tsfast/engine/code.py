@@ -137,7 +137,9 @@ class Flow(Block):
         if isinstance(condition, Value) and condition.wide:
             mask = condition if mask is None else condition & mask
             condition = self.any(mask)
-        self.add(f"br {self.operand(condition, BOOL, False)}, label %{inside}, label %{after}{odds}")
+        self.add(
+            f"br {self.operand(condition, BOOL, False)}, label %{inside}, label %{after}{odds}"
+        )
         self.add(f"{inside}:")
         with self._masked(mask):
             yield

@@ -30,7 +30,9 @@ class Tolerance:
         )
         self.monitored = [step.room("monitor") for _ in range(2)]
         self.atol.fill(job.atol)
-        self.share: Any = None  # the error of a small state by what is left of it; set for each step
+        self.share: Any = (
+            None  # the error of a small state by what is left of it; set for each step
+        )
 
     def of(self, i: Any, x: Any, new: Any) -> Any:
         "The tolerance of state `i` on its way from `x` to `new`."
@@ -56,7 +58,9 @@ class Tolerance:
             return error[i] / self.allowed[i] + 0 * (step.new[i] + step.new_slope[i])
 
         def of_monitored(j: Any) -> Any:
-            return (upper[2 * j] - lower[2 * j]) / (code.max(self.job.rtol, 1e-8) * upper[2 * j + 1])
+            return (upper[2 * j] - lower[2 * j]) / (
+                code.max(self.job.rtol, 1e-8) * upper[2 * j + 1]
+            )
 
         worst, (upper, lower) = finite(code.largest(step.n, of_state)), self.monitored
         if not len(upper):

@@ -76,7 +76,9 @@ def _cut(graph: Graph) -> list[list[int]]:
 Place = tuple[str, int]  # an array and an index
 
 
-def _program(graph: Graph, piece: list[int], held: Mapping[int, int], kept: Mapping[int, list[Place]]) -> tuple[list[Node], list[Place]]:
+def _program(
+    graph: Graph, piece: list[int], held: Mapping[int, int], kept: Mapping[int, list[Place]]
+) -> tuple[list[Node], list[Place]]:
     "The lines of a piece, each of which may refer to earlier ones, and the start of each window."
     lines: list[Node] = []
     line_of: dict[int, int] = {}
@@ -100,7 +102,9 @@ def _program(graph: Graph, piece: list[int], held: Mapping[int, int], kept: Mapp
         apart = place[1] > last[1] + 16 and len(windows) < 24
         windows += [place] if apart or place[0] != last[0] else []
         within[place], last = (len(windows) - 1, place[1] - windows[-1][1]), place
-    return [(op, within[a[0]], *a[1:]) if op in ("load", "store") else (op, *a) for op, *a in lines], windows
+    return [
+        (op, within[a[0]], *a[1:]) if op in ("load", "store") else (op, *a) for op, *a in lines
+    ], windows
 
 # %% ../../nbs/engine/emit.ipynb #emitter
 class Emitter:
@@ -184,7 +188,9 @@ def compile_rows(graph: Graph) -> Native:
     emit, (count, *job) = Emitter(code, graph), (code.job[k].to(INT) for k in range(11))
     for row in code.range(count):
         starts = [job[k] + 8 * row * job[k + 1] for k in range(0, 10, 2)]
-        *given, out = (Array(code, code.emit(f"inttoptr {s.typed} to ptr"), MAX_NODES) for s in starts)
+        *given, out = (
+            Array(code, code.emit(f"inttoptr {s.typed} to ptr"), MAX_NODES) for s in starts
+        )
         emit(dict(zip("xupt", given, strict=True)), out)
     return Native(code.assembly(), code.workspace_size, optimise=False)
 

@@ -276,7 +276,11 @@ def _flip(run: Run, end: Any) -> None:
     step, events = run.step, run.events
     if not run.problem.tangent:
         return events.flip()
-    later, n, (old, new) = delays(events, end), run.problem.n_own, (step.room("rates") for _ in range(2))
+    later, n, (old, new) = (
+        delays(events, end),
+        run.problem.n_own,
+        (step.room("rates") for _ in range(2)),
+    )
     step.at(end)
     step.evaluate("rates", step.new, old)
     events.flip()
@@ -323,5 +327,5 @@ def compile_solver(
         index = code.min(job.first + pack * lanes + code.lane_index(), job.last - 1)
         integrate(run := Run(code, problem, stiff, job, index))
         status = job.data("status", index)
-        status[0], status[1] = run.state.status.to(FLOAT), (run.state.row + 1).to(FLOAT) 
+        status[0], status[1] = run.state.status.to(FLOAT), (run.state.row + 1).to(FLOAT)
     return Native(code.assembly(), code.workspace_size)

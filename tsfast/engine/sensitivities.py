@@ -38,7 +38,9 @@ def sensitivities(
     moves_u = any(kind == "u" for kind, _ in directions)
     x0, scales = _with_room(runs.x0, batch, groups, size), np.empty((len(runs.p), 1, count, n))
     u, p = (
-        _with_room(a, *((1, 1) if len(a) == 1 and (groups == 1 or not moves) else (batch, groups)), size)
+        _with_room(
+            a, *((1, 1) if len(a) == 1 and (groups == 1 or not moves) else (batch, groups)), size
+        )
         for a, moves in ((runs.u, moves_u), (runs.p, True))
     )
     for j, (kind, i) in enumerate(directions):
@@ -49,7 +51,9 @@ def sensitivities(
             u[:, group, i // m, place, i % m] = scale[:] = solver.input_half[i % m]
         else:
             p[:, group, place, i] = scale[:] = abs(runs.p[:, i]) + (runs.p[:, i] == 0)
-    flat = [a.reshape(len(a) * a.shape[1], *a.shape[2:-2], (1 + size) * a.shape[-1]) for a in (x0, u, p)]
+    flat = [
+        a.reshape(len(a) * a.shape[1], *a.shape[2:-2], (1 + size) * a.shape[-1]) for a in (x0, u, p)
+    ]
     flat += [a if len(a) == 1 else a.repeat(groups, 0) for a in (runs.times, runs.start)]
     both, status = solver.solve(Runs._make([*flat, True]), tangent=size, **settings)
     for run in status[:, 0].nonzero()[0]:
@@ -92,7 +96,9 @@ def _by_samples(
     size = max(1, _BLOCK // (batch * len(directions) * n))
     for stop in range(length - 1, 0, -size):
         first = max(stop - size, 0)
-        found = sensitivities(solver, _samples(runs, states, first, stop), directions, 1, **settings)
+        found = sensitivities(
+            solver, _samples(runs, states, first, stop), directions, 1, **settings
+        )
         slopes = np.moveaxis(found[1][:, 0].reshape(-1, batch, len(directions), n), 1, -1).copy()
         pulled = np.empty(slopes.shape[:2] + (batch,))
         for k in reversed(range(stop - first)):

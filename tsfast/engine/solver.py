@@ -110,7 +110,10 @@ class Solver:
         groups, levels = self._growth((p[:, : self.equations.n_params] < 0).any(0).tobytes())
         given, more = given + given[-n:] * tangent, n * tangent
         self.was_stiff |= settings.get("method") == "stiff"
-        return np.array([*[0] * (3 + 2 * len(jobs.DATA)), *given, *groups, *[-1] * more, *levels, *[0] * more], float)
+        return np.array(
+            [*[0] * (3 + 2 * len(jobs.DATA)), *given, *groups, *[-1] * more, *levels, *[0] * more],
+            float,
+        )
 
     def solve(self, runs: Runs, tangent: int = 0, **settings: Any) -> tuple[Any, np.ndarray]:
         "The states `[batch, time, n]`, and each run's status and number of filled rows."

@@ -87,7 +87,9 @@ def _flow_at_surface(probe: Probe, j: Any, share: Any) -> Any:
     code, x, new, point = probe.code, probe.x, probe.new, probe.point
     probe.ahead.fill(point)
     for i in code.range(len(x)):  # states that overshoot zero together must not excuse each other
-        point[i] = code.select(((x[i] < 0) != (new[i] < 0)) & (share != 0), x[i] + share * (new[i] - x[i]), point[i])
+        point[i] = code.select(
+            ((x[i] < 0) != (new[i] < 0)) & (share != 0), x[i] + share * (new[i] - x[i]), point[i]
+        )
     for i in probe.states_of(j):
         point[i] = probe.ahead[i]
     probe.rates(point, probe.flow)
@@ -101,7 +103,9 @@ def _stops(probe: Probe, j: Any, end: Any, left: Any, change: Any) -> Any:
     "Whether `flow` fails to carry `point` on through surface `j`."
     step, stops = probe.step, True
     for stride in (1.0, 1e-3):  # floats resolve the long one, and the short one follows a curve
-        probe.ahead.fill(lambda k, h=stride * end * step.clock.h: probe.point[k] + h * probe.flow[k])
+        probe.ahead.fill(
+            lambda k, h=stride * end * step.clock.h: probe.point[k] + h * probe.flow[k]
+        )
         step.at((1 + stride) * end)
         step.evaluate("surfaces", probe.ahead, probe.w)
         onward = (probe.w[j] - left) / change

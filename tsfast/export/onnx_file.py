@@ -75,11 +75,12 @@ def _surrogate(surrogate: Surrogate) -> _Plan:
     return _plan(surrogate.rollout)._replace(inputs=inputs, metadata=about)
 
 # %% ../../nbs/export/onnx_file.ipynb #recurrent
-def _sequence_plan(model: RNNModel | PIRNN, *parts: Any) -> _Plan:
+def _sequence_plan(model: RNNModel | PIRNN, call: Any, inputs: Any, outputs: list[str]) -> _Plan:
     for scaler in (model.u_scaler, model.y_scaler):  # they may be float64; the network is not
         scaler.register_forward_hook(lambda _, __, scaled: scaled.float())
     channels = {"u": model.u_names, "y": model.y_names}
-    return _Plan(model, *parts, {"dt": model.dt, "ranges": model.ranges, "channels": channels})
+    about = {"dt": model.dt, "ranges": model.ranges, "channels": channels}
+    return _Plan(model, call, inputs, outputs, about)
 
 
 @_plan.register
@@ -89,7 +90,9 @@ def _rnn(model: RNNModel) -> _Plan:
     def call(u: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         state = torch.stack(hidden.unbind(1))  # an LSTM's cell states follow its hidden states
         y, state = model.advance(u[:, None], (state[:layers], state[layers:]) if is_lstm else state)
-        return y[:, 0], (torch.cat(tuple(state)) if is_lstm else state).transpose(0, 1)
+        if is_lstm:  # torch 2.9 traces these with one axis too many
+            state = torch.cat([part.reshape(layers, -1, hidden.shape[2]) for part in state])
+        return y[:, 0], state.transpose(0, 1)
 
     hidden = torch.zeros(3, layers * (1 + is_lstm), model.rnn.hidden_size, dtype=torch.float32)
     inputs = {"u": model.u_scaler.mean.repeat(3, 1), "hidden": hidden}
@@ -176,8 +179,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     if type(model) not in kinds:  # a subclass may step in another way
         names = ", ".join(kind.__name__ for kind in kinds)
         raise TypeError(f"model must be one of {names}; got {type(model).__name__}")
-    require("onnxscript", "onnx")
-    plan, batch = _plan(copy.deepcopy(model).to("cpu")), torch.export.Dim("batch")
+    optimizer = require("onnxscript", "onnx").optimizer
+    plan, batch = _plan(copy.deepcopy(model).to("cpu")), torch.export.Dim("batch", min=2)
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             _Step(plan),
@@ -185,9 +188,12 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
             input_names=list(plan.inputs),
             output_names=plan.outputs,
             dynamic_shapes=(tuple({0: batch} for _ in plan.inputs),),
+            optimize=False,
             verbose=False,
         )
-    assert program is not None
+        assert program is not None
+        optimizer.fold_constants(program.model)
+        optimizer.remove_unused_nodes(program.model)
     proto = program.model_proto
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this computer

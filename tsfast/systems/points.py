@@ -67,7 +67,12 @@ def evaluate(
         return _compiled(graph, x, u, merge_params(own, changed), t[..., None])
     from tsfast.engine.backends import evaluate_torch
 
-    x, u, t, *p = (like(value, *tensors) for value in (x, u, t, *{**own, **changed}.values()))
+    x, u = like(x, *tensors), like(u, *tensors)
+    values = t, *{**own, **changed}.values()
+    t, *p = (
+        x.new_full((), float(v)) if not is_tensor(v) and np.ndim(v) == 0 else like(v, x)
+        for v in values
+    )
     return evaluate_torch(graph, x, u, p, t)
 
 

@@ -35,7 +35,8 @@ class Log(NamedTuple):
     def take(self, index: Tensor) -> Self:
         memory = self.memory and Memory(*(part[index] for part in self.memory))
         anchor = None if self.anchor is None else self.anchor[index]
-        return type(self)(*(part[index] for part in self[:3]), memory, anchor)
+        features, readings, inputs = (part[index] for part in self[:3])
+        return type(self)(features, readings, inputs, memory, anchor)
 
 
 def _screened(network: ObserverNetwork, log: Log) -> Log:
@@ -109,13 +110,19 @@ def _place_of_zero(log: Log) -> Tensor:
     return f.nanmean(0) - y.nanmean(0) / spread
 
 # %% ../../../nbs/observer/learned/adaptation.ipynb #states
+def _exactly(function: Callable[..., Any], x: Tensor, *rest: Tensor) -> Tensor:
+    if x.requires_grad:
+        return function(*(v.cpu().double() for v in (x, *rest)))
+    return torch.tensor(function(*(as_array("x", v) for v in (x, *rest))))
+
+
 def _estimate(network: ObserverNetwork, log: Log, free: Tensor) -> tuple[Tensor, Tensor]:
     "The states, and the forecast's miss of each reading. Only `free` gains get a gradient."
     adjusted = network.adjust(log.features)
     features = torch.where(free, adjusted, adjusted.detach())
     out = network.sweep(features, log.memory)
     miss = (features[:, 1:] - out.forecast[:, :-1]) * (-out.log_miss[:, :-1].detach()).exp()
-    x = network.decode(out.code.cpu().double())
+    x = _exactly(network.decode, out.code)
     return x, miss[..., : log.readings.shape[-1]].clamp(-8, 8).cpu()
 
 
@@ -151,7 +158,8 @@ class AdaptationLearner(Learner):
     def _adam(self, params: list[nn.Parameter], lr: float) -> torch.optim.Optimizer:
         gains = self.model.adjustment
         weights = [p for p in params if p is not gains and self.all_weights]
-        return torch.optim.Adam([{"params": [gains], "lr": 100 * lr}, {"params": weights}], lr)
+        groups: list[dict] = [{"params": [gains], "lr": 100 * lr}, {"params": weights}]
+        return torch.optim.Adam(groups, lr)
 
     def losses(self, batch: Log) -> dict[str, Tensor]:
         network, goal, n, terms = self.model, self.objective, self.model.n_code, {}
@@ -165,7 +173,7 @@ class AdaptationLearner(Learner):
             lean = miss.nan_to_num(0.0).mean(1).square().mean()
             terms["consistency"] = goal.lambda_meas * 10 * bool(network.fitted) * lean
         if goal.lambda_phys:
-            f = goal.system.rhs(x, batch.inputs.cpu())[:, :-1]
+            f = _exactly(goal.system.rhs, x, batch.inputs)[:, :-1]
             residual = (x.diff(dim=1) / goal.dt - f) / f.detach().abs().maximum(self.rate_floor)
             terms["phys"] = goal.lambda_phys * penalty(residual[..., :n], goal.res_clip).mean()
         if batch.anchor is not None:
@@ -180,7 +188,7 @@ class AdaptationLearner(Learner):
         biased, zero = _is_biased(self.objective.misfit(x, log)), _place_of_zero(log)
         free = (biased | _is_biased(miss) | every) & zero.isfinite()
         self.free[: len(free)] = free
-        network.zero[: len(free)] = torch.where(free, zero, network.zero[: len(free)].cpu())
+        network.zero[self.free] = zero[free].to(network.zero)
         return bool(biased.any())
 
 # %% ../../../nbs/observer/learned/adaptation.ipynb #adapt
