@@ -12,8 +12,7 @@ import numpy as np
 from torch import nn
 
 from ..arrays import as_array, known_names
-from ..engine.backends import ARITHMETIC
-from ..engine.graph import FUNCTIONS
+from ..engine.graph import ARITHMETIC, FUNCTIONS
 from .extras import require
 from ..pinn import DampedAnsatzPINN, Surrogate
 from ..systems import System
@@ -42,7 +41,10 @@ def _step(ca: Any, surrogate: Surrogate, point: Any) -> Any:
 def _operations(ca: Any) -> dict[str, Any]:
     same_name = [op for op in (*FUNCTIONS, "atan2", "lt", "le", "eq") if op != "abs"]
     others = {"const": ca.SX, "abs": ca.fabs, "pow": ca.power, "where": ca.if_else}
-    return ARITHMETIC | {op: getattr(ca, op) for op in same_name} | others
+    others["data"] = lambda *numbers: ca.SX(ca.DM(numbers))
+    others["search"] = lambda knots, x, known: ca.sum1(knots <= x)
+    others["pick"] = lambda data, i: ca.dot(data, ca.DM(range(data.numel())) == i)
+    return {**ARITHMETIC, **{op: getattr(ca, op) for op in same_name}, **others}
 
 # %% ../../nbs/export/casadi_function.ipynb #to-casadi
 def to_casadi(
@@ -65,16 +67,17 @@ def to_casadi(
         name, result = "x_next", _step(ca, model, ca.vertcat(*arguments.values()))
     else:
         known_names("params", params, system.param_names)
-        sizes = {name: len(span) for name, span in ranges.items()} | (
-            {"p": len(params)} if params else {}
-        )
+        sizes = {name: len(span) for name, span in ranges.items()}
+        sizes |= {"p": len(params)} if params else {}
+        sizes |= {"t": 1} if "t" in system.rhs_graph.kinds else {}
         arguments = {name: ca.SX.sym(name, size) for name, size in sizes.items()}
         x, u = ([arguments[name][i] for i in range(sizes[name])] for name in "xu")
         p = [
             arguments["p"][params.index(k)] if k in params else ca.SX(system.params[k])
             for k in system.param_names
         ]
-        name, result = "dxdt", ca.vertcat(*system.rhs_graph.evaluate(_operations(ca), x, u, p))
+        rates = system.rhs_graph.evaluate(_operations(ca), x, u, p, arguments.get("t"))
+        name, result = "dxdt", ca.vertcat(*rates)
     function = ca.Function(name, list(arguments.values()), [result], list(arguments), [name])
     function.ranges = {name: tuple(span.T) for name, span in ranges.items()}
     return function

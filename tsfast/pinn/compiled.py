@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from llvmlite import ir
 
-from ..engine.native import SIGNATURE, call, load_native
+from ..engine.calling import call
+from ..engine.native import Native
 from ..models import Scaler
 from ..parallel import kernel
 from .ddpinn import PINC, DampedAnsatzPINN
@@ -91,11 +92,13 @@ def _emit_ansatz(raw: Memory, tau: Any, n_state: int, n_ansatz: int) -> list[Lan
 
 # %% ../../nbs/pinn/compiled.ipynb #function
 @cache
-def _step_address(
+def _compile_step(
     n_in: int, n_state: int, n_ansatz: int, hidden: int, depth: int, shortcut: bool, double: bool
-) -> int:
+) -> Native:
     "Native `f(start, weights, tau, out)`; `out` takes the change, then its rate (0 terms: PINC)."
-    main = ir.Function(ir.Module(), SIGNATURE, "main_function")
+    main = ir.Function(
+        ir.Module(), ir.FunctionType(ir.VoidType(), [_DOUBLE.as_pointer()] * 4), "main_function"
+    )
     code, element = ir.IRBuilder(main.append_basic_block()), _DOUBLE if double else ir.FloatType()
     start, _, tau, out = (Memory(code, pointer, _DOUBLE) for pointer in main.args)
     weights = Memory(code, main.args[1], element)
@@ -117,7 +120,7 @@ def _step_address(
     for k, result in enumerate(results):
         out.at(k, n_state).store(result.cast(_DOUBLE))
     code.ret_void()
-    return load_native(str(main.module))
+    return Native(str(main.module), optimise=False)
 
 # %% ../../nbs/pinn/compiled.ipynb #layers
 def _folded_layers(model: Any, tau: float) -> list[tuple[np.ndarray, np.ndarray]]:

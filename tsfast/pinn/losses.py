@@ -51,6 +51,7 @@ class SystemResidual:
         dt: float | None = None,  # by default the sample time of the learner's data
         hold: str = "zoh",  # or "foh", for inputs that vary smoothly between samples
     ) -> None:
+        system.refuse_time("a physics loss")
         self.system, self.hold = system, one_of("hold", hold, ("zoh", "foh"))
         self.dt = self.given_dt = None if dt is None else positive("dt", dt)
         self.rates = _typical_rates(system)

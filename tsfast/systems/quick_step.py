@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.job import DATA
 from ..engine.native import address
-from ..engine.solver import Solver, point_to
+from ..engine.solver import OneStep, Solver
 
 # %% ../../nbs/systems/quick_step.ipynb #ready
 _NUMBERS = (float, int, np.float64)
@@ -28,20 +27,14 @@ def _is_plain(value: Any, size: int) -> bool:
     return size == 1 and kind in _NUMBERS if value is not None else not size
 
 
-class ReadyStep:
-    "A job of one step, for one thread at a time."
+class ReadyStep(OneStep):
+    "A step under these `params`, for one thread at a time."
 
     def __init__(self, solver: Solver, params: dict[str, float], p: np.ndarray) -> None:
-        self.params, self.n, self.m = dict(params), len(solver.half), solver.equations.n_inputs
-        shapes = [(1, 2, self.n), (1, 2, self.m), (1, len(p)), (1, 2), (1,), (1, 2)]
-        self.data = dict(zip(DATA, map(np.zeros, shapes), strict=True))
-        self.data["p"][:], self.job = p, solver.pose(p[None], hold="foh")
-        point_to(self.job, *self.data.values())
-        self.job[1], self.native = 1, solver.native(self.job)
-        self.workspace = np.empty(self.native.workspace_size)
+        super().__init__(solver, p[None])
+        self.params, self.n, self.m = dict(params), self.x.shape[1], self.u.shape[1]
+        self.workspace, (self.first, self.last) = np.empty(self.native.workspace_size), self.x
         self.addresses = address(self.job), address(self.workspace)
-        (self.x, self.result), self.u = self.data["out"][0], self.data["u"][0]
-        self.times, self.start, self.status = (self.data[name].ravel().data for name in DATA[3:])
 
     def __call__(self, x: Any, u: Any, dt: Any, u_next: Any, t0: Any) -> np.ndarray | None:
         timed = type(dt) in _NUMBERS and 0 < dt < inf and type(t0) in _NUMBERS and -inf < t0 < inf
@@ -50,7 +43,7 @@ class ReadyStep:
         if not (u_next is None or _is_plain(u_next, self.m)):
             return None
         try:
-            self.x[:] = x
+            self.first[:] = x
             if self.m:
                 self.u[:] = u
                 if u_next is not None:
@@ -59,7 +52,7 @@ class ReadyStep:
             return None
         self.times[1], self.start[0] = dt, t0
         self.native.call(*self.addresses)
-        return None if self.status[0] else self.result.copy()
+        return None if self.status[0] else self.last.copy()
 
 # %% ../../nbs/systems/quick_step.ipynb #pool
 class Pool(list[ReadyStep]):

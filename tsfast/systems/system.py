@@ -205,10 +205,13 @@ class System(Declared):
         outputs = zip(self.output_names, graph.results, strict=True)
         return tuple(k for k, node in outputs if k in self.angles or graph.nodes[node] in leaves)
 
-    @property
-    def reads_time(self) -> bool:
-        "Whether the equations or the outputs hold `tsfast.t`."
-        return "t" in self.rhs_graph.kinds or "t" in self.output_graph.kinds
+    def refuse_time(self, tool: str) -> None:
+        "For a `tool` that needs equations which stay the same at all times."
+        if "t" in self.rhs_graph.kinds | self.output_graph.kinds:
+            raise ValueError(
+                f"{tool} needs equations that do not read tsfast.t, and those of {self.name!r} do. "
+                "Make what changes with time an input"
+            )
 
     @cached_property
     def solver(self) -> Solver:
@@ -235,11 +238,16 @@ class System(Declared):
         "The state at every sample, `[..., time, n]`; row 0 is `x0`. Tensors keep their gradients."
         runs = self.gather(x0, u, params, dt=dt, t=t, t0=t0, n_samples=n_samples)
         settings: Any = dict(hold=hold, rtol=rtol, atol=atol, method=method, max_steps=max_steps)
-        states, status = self.solver.solve(runs, **settings)
-        report_failures(states, status, runs.times, self.state_names, on_failure)
+        states = self.solve(runs, on_failure, **settings)
         if _needs_gradient(x0, u, params, dt, t, t0):
             states = _differentiable(self, runs, states, x0, u, params, (dt, t, t0), settings)
         return like(states if runs.batched else states[0], x0, u, params)
+
+    def solve(self, runs: Runs, on_failure: str = "raise", **settings: Any) -> np.ndarray:
+        "The states of what `gather` gave, `[batch, time, n]`."
+        states, status = self.solver.solve(runs, **settings)
+        report_failures(states, status, runs.times, self.state_names, on_failure)
+        return states
 
     def gather(self, x0: Any, u: Any, params: Params, **timing: Any) -> Runs:
         "The arguments of a simulation, checked and laid out for the solver."

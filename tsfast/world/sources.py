@@ -58,6 +58,7 @@ class SystemEnvironment(Environment):
         n_frames: int = 1,
         ranges: Mapping[str, Any] | None = None,  # of what scenarios set; by default measured
     ) -> None:
+        system.refuse_time("a world model")
         self.system, self.vary, dt = system, dict(vary or {}), positive("dt", dt)
         known_names("vary", self.vary, system.param_names)
         self.ranges = scenario_ranges(system, dt) if ranges is None and system.scenarios else ranges

@@ -38,6 +38,7 @@ class FilterModel:
     """Maps between a system's states and parameters and the vector z, and moves z in time."""
 
     def __init__(self, system: System, track: Mapping[str, tuple[float, float]]) -> None:
+        system.refuse_time("a filter")
         known_names("track", track, system.param_names)
         self.system, self.n = system, len(system.state_names)
         self.track = {name: interval(f"track[{name!r}]", ends) for name, ends in track.items()}

@@ -94,7 +94,7 @@ class UnscentedKalmanFilter(Estimator):
         prior = usual_prior(self.model, P0, self.dt) if x0 is None else prior_at(self.model, x0, P0)
         self.priors = [prior]
         self.solver = usual_solver(self.model, prior, self.dt) | dict(solver or {})
-        system.solver.pose(system.param_array(), self.dt, hold, **self.solver)  # checks them now
+        system.solver.pose(system.param_array()[None], hold=hold, **self.solver)  # checks them now
         self.recovery = recovery_for(system, recovery or {})
 
     def initial(self) -> FilterMemory:

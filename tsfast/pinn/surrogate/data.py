@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from numpy import ndarray
 
+from ...engine.solver import Runs
 from ...guard import Ranges
 from ...models import Scaler
 from .model import row_ranges, step_rows
-from ...systems.runs import Runs
 from ...systems.scenarios import box_scenarios, draw_scenarios
 from ...systems.system import System
 
@@ -50,18 +50,20 @@ class StepSampler:
         return rows[:, :n], rows[:, n : n + m], rows[:, last : last + m], varied
 
     def solve(self, runs: Runs, **settings: Any) -> ndarray:
-        return self.system.solver.solve(runs, self.dt, self.hold, **_SOLVER | settings)
+        return self.system.solve(runs, hold=self.hold, **_SOLVER | settings)
 
     def even_steps(self, n_points: int) -> Runs:
         "Runs of one step from evenly drawn points."
         x, u, u_next, varied = self.unpack(self.rng.uniform(-1, 1, (n_points, len(self.ranges))))
-        return self.system.gather(x, np.stack([u, u_next], 1), varied)
+        return self.system.gather(x, np.stack([u, u_next], 1), varied, dt=self.dt)
 
     def free_runs(self, n_runs: int, n_steps: int) -> Runs:
         "Runs that start nearer the centre than scenarios do, so that short ones can settle."
         box, centre = box_scenarios(self.system, n_steps + 1), self.system.state_range.mean(1)
         x0, u, params = draw_scenarios(self.system, box, n_runs, self.dt, self.rng, vary=self.vary)
-        return self.system.gather(centre + (x0 - centre) * self.rng.random((n_runs, 1)), u, params)
+        return self.system.gather(
+            centre + (x0 - centre) * self.rng.random((n_runs, 1)), u, params, dt=self.dt
+        )
 
     def inside(self, states: ndarray) -> Any:
         return Ranges(*self.system.state_range.T).contains(states).all(-1)

@@ -15,24 +15,25 @@ from numpy import ndarray
 from torch import Tensor
 
 from ...arrays import as_array, as_channels, interval, known_names, like, one_of
-from ...engine.control import Problem
-from ...engine.native import call
-from ...engine.solvers import NEEDS_JACOBIAN, SOLVED, integrate_run
+from ...engine.calling import call
+from ...engine.emit import compile_rows, rows_job
+from ...engine.job import NEEDS_STIFF, SOLVED
+from ...engine.solver import OneStep, Runs, report_failures
 from ...guard import EDGE, Ranges
 from ...models.trained import TrainedModel, tensors_among
-from ...parallel import kernel
+from ...parallel import kernel, spread
 from ..compiled import PackedStep, pack_step
 from ..rollout import Rollout
 from .report import surrogate_report
 from ...report import Report
 from ...storage import Saved
 from ...systems.points import Params
-from ...systems.runs import Runs
 from ...systems.system import System
 
 # %% ../../../nbs/pinn/surrogate/model.ipynb #rows
 def row_ranges(system: System, hold: str, vary: Mapping[str, Any]) -> dict[str, Any]:
     "A label and a range for each entry of the row."
+    system.refuse_time("a surrogate")
     known_names("vary", vary, system.param_names)
     kinds = {"state": system.states, "input": system.inputs}
     if one_of("hold", hold, ("zoh", "foh")) == "foh":
@@ -58,12 +59,29 @@ class _Guard(NamedTuple):
     trained: ndarray  # the value of each parameter; NaN for the varied ones
 
 
-@kernel(inline="always")  # as a function of its own it would compile the solver once more
-def _run(step: PackedStep, guard: _Guard, problem: Problem, run: Any) -> tuple[int, int]:
+class _Equations(NamedTuple):
+    "Jobs for f and for the solver, which both work on the arrays of one step."
+
+    rhs: int
+    rhs_job: ndarray
+    solver: int
+    solver_job: ndarray
+    workspace: ndarray
+    x: ndarray  # [2, n], at both ends of the step
+    u: ndarray  # [2, m]
+    p: ndarray
+    status: ndarray
+    rate: ndarray  # f at the end
+    dt: float
+    ends: int  # the samples of the input that a step reads
+
+
+@kernel(inline="always")
+def _run(step: PackedStep, guard: _Guard, f: _Equations, run: Any) -> tuple[int, int]:
     u, p, out, who = run
     n, m, inverse = out.shape[1], u.shape[1], 1 / step.half
-    ends = 2 if problem.first_order_hold else 1
-    start, change, rate = np.empty(len(inverse)), np.empty(2 * n), np.empty(n)
+    ends = f.ends
+    start, change = np.empty(len(inverse)), np.empty(2 * n)
     known = not (np.abs(p - guard.trained) > 0).any()
     for j in range(len(guard.varied)):
         i = n + ends * m + j
@@ -83,58 +101,64 @@ def _run(step: PackedStep, guard: _Guard, problem: Problem, run: Any) -> tuple[i
             call(step.address, start, step.weights, step.tau, change)
             for i in range(n):
                 out[k + 1, i] = out[k, i] + change[i] * step.half[i]
-        if inside and guard.fallback:
-            call(problem.rhs, out[k + 1], u[k + ends - 1], p, rate)
+        if not guard.fallback:
+            continue
+        for end in range(2):
             for i in range(n):
-                if not abs(2 * change[n + i] - problem.dt * rate[i] * inverse[i]) < guard.limits[i]:
+                f.x[end, i] = out[k + end, i]
+            for j in range(m):
+                f.u[end, j] = u[k + end * (ends - 1), j]
+        if inside:
+            call(f.rhs, f.rhs_job, f.workspace)
+            for i in range(n):
+                if not abs(2 * change[n + i] - f.dt * f.rate[i] * inverse[i]) < guard.limits[i]:
                     who[k] = DOUBTED
-        if who[k] != NETWORK and guard.fallback:
-            status, _ = integrate_run(problem, u[k : k + 2], p, out[k : k + 2])
-            if status != SOLVED:
-                return status, k + 1
+        if who[k] != NETWORK:
+            call(f.solver, f.solver_job, f.workspace)
+            if f.status[0] != SOLVED:
+                return int(f.status[0]), k + 1
+            for i in range(n):
+                out[k + 1, i] = f.x[1, i]
     return SOLVED, len(out)
 
 # %% ../../../nbs/pinn/surrogate/model.ipynb #batch
 @kernel
-def _run_batch(step: PackedStep, guard: _Guard, problem: Problem, runs: Any) -> None:
+def _run_batch(step: PackedStep, guard: _Guard, f: _Equations, runs: Any) -> None:
     u, p, out, who, status = runs
     for b in range(len(out)):
-        if status[b, 0] == NEEDS_JACOBIAN:
-            run = u[b % len(u)], p[b % len(p)], out[b], who[b]
-            status[b, 0], status[b, 1] = _run(step, guard, problem, run)
+        for j in range(len(f.p)):
+            f.p[j] = p[b % len(p), j]
+        status[b, 0], status[b, 1] = _run(step, guard, f, (u[b % len(u)], f.p, out[b], who[b]))
 
 
 def _guarded_run(surrogate: Any, runs: Runs, fallback: bool, on_failure: str) -> Any:
     step = pack_step(surrogate.rollout.model, surrogate.rollout.tau, surrogate.rollout.scaler)
     guard = _Guard(bool(fallback), surrogate.limits, surrogate.varied, surrogate.trained)
-    states = runs.blank_states()
+    system, states, status = surrogate.system, runs.blank_states(), np.empty((len(runs.x0), 2))
     who = np.full((len(states), states.shape[1] - 1), OUTSIDE, np.uint8)
 
-    def work(problem: Problem, piece: slice, status: ndarray) -> None:
-        _run_batch(step, guard, problem, (*runs.share(piece), states[piece], who[piece], status))
+    def work(piece: slice) -> None:
+        one, rhs = OneStep(system.solver, runs.p), compile_rows(system.rhs_graph)
+        rate, one.times[1] = np.empty(states.shape[2]), surrogate.dt
+        job = rows_job(1, *(a[None] for a in (one.x[1], one.u[1], one.p, one.start, rate)))
+        workspace = np.empty(max(rhs.workspace_size, one.native.workspace_size))
+        arrays = workspace, one.x, one.u, one.p, one.status, rate
+        ends = 1 + (surrogate.hold == "foh")
+        f = _Equations(rhs.address, job, one.native.address, one.job, *arrays, surrogate.dt, ends)
+        u, p = (np.require(a[piece] if len(a) > 1 else a, None, "CW") for a in (runs.u, runs.p))
+        _run_batch(step, guard, f, (u, p, states[piece], who[piece], status[piece]))
 
-    solver = surrogate.system.solver
-    solver.run_batch(solver.pose(runs.p, surrogate.dt, surrogate.hold), work, states, on_failure)
+    spread(work, len(states), grain := 1 + 2000 // states.shape[1])
+    if NEEDS_STIFF in status[:, 0]:
+        system.solver.was_stiff = True
+        spread(work, len(states), grain)
+    report_failures(states, status, runs.times, system.state_names, on_failure)
     return states, who
 
 # %% ../../../nbs/pinn/surrogate/model.ipynb #torch
-def _solver_step(surrogate: Any, point: Tensor) -> Tensor:
-    "The solver's step from rows `[x | u | next u | p]`."
-    system, n, m = surrogate.system, len(surrogate.state_names), len(surrogate.input_names)
-    spans = [*system.states.values(), *[*system.inputs.values()] * 2, *surrogate.vary.values()]
-    columns, sizes = np.r_[: n + 2 * m, n + 2 * m + surrogate.varied], 1e-5 * np.ptp(spans, axis=1)
-    shifts = np.eye(point.shape[1])[columns] * sizes[:, None]
-    rows = as_array("x", point)[:, None] + np.r_[0 * shifts[:1], shifts, -shifts]
-    x, u, u_next, p = np.split(rows.reshape(-1, point.shape[1]), [n, n + m, n + 2 * m], axis=1)
-    params = dict(zip(system.param_names, p.T, strict=True))
-    ends = system.step(x, u, surrogate.dt, u_next, params, rtol=1e-10).reshape(len(rows), -1, n)
-    value, up, down = np.split(ends, [1, 1 + len(sizes)], axis=1)
-    moved = (point - point.detach())[:, None, columns] / point.new_tensor(2 * sizes)
-    return (point.new_tensor(value) + moved @ point.new_tensor(up - down))[:, 0]
-
-
 def _in_torch(surrogate: Any, runs: Runs, x0: Any, u: Any, params: Any, deferred: Any) -> Tensor:
     p, batch, foh = surrogate.exact(runs.p), len(runs.x0), surrogate.hold == "foh"
+    system = surrogate.system
     for name, value in params.items():
         if getattr(value, "requires_grad", False):
             if name not in surrogate.vary:
@@ -148,8 +172,10 @@ def _in_torch(surrogate: Any, runs: Runs, x0: Any, u: Any, params: Any, deferred
         following = surrogate.rollout.transition(x, torch.cat([*rows[k : k + 1 + foh], varied], 1))
         if deferred[:, k].any():
             picked = torch.tensor(np.flatnonzero(deferred[:, k]), device=x.device)
-            point = torch.cat([x, rows[k], rows[k + foh], p], 1)[picked]
-            following = following.index_put((picked,), _solver_step(surrogate, point))
+            own = dict(zip(system.param_names, p.detach()[picked].T, strict=True))
+            own |= dict(zip(surrogate.vary, varied[picked].T, strict=True))
+            ends = rows[k][picked], surrogate.dt, rows[k + foh][picked]
+            following = following.index_put((picked,), system.step(x[picked], *ends, own))
         states.append(x := following)
     return torch.stack(states, 1)
 
@@ -207,7 +233,8 @@ class Surrogate(TrainedModel):
     ) -> Any:
         "The state at every sample, `[..., time, n]`; row 0 is `x0`. Tensors keep their gradients."
         self.check_settings(dt, hold)
-        runs, tensors = self.system.gather(x0, u, params, n_samples), tensors_among(x0, u, params)
+        runs = self.system.gather(x0, u, params, dt=self.dt, n_samples=n_samples)
+        tensors = tensors_among(x0, u, params)
         states, who = self.run(runs, fallback)
         if not fallback:
             _check_alone(self, runs, states, who)
