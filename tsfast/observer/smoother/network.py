@@ -15,7 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from ...arrays import as_array
-from ...engine.graph import Graph, differentiate
+from ...engine.derivatives import differentiate
+from ...engine.graph import Graph
 from ...systems.points import evaluate
 from ...systems.system import System
 
