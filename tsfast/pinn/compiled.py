@@ -177,7 +177,7 @@ def pack_step(model: Any, tau: float, scaler: Scaler) -> PackedStep:
     aligned = room[-room.ctypes.data % 64 // 8 :][: len(flat)]  # no load straddles two cache lines
     aligned[:] = flat
     n_ansatz, double = getattr(model, "n_ansatz", 0), torch.float64 in dtypes
-    address = _step_address(n_in, n, n_ansatz, hidden, depth, n_last > hidden, double)
+    address = _compile_step(n_in, n, n_ansatz, hidden, depth, n_last > hidden, double).address
     return PackedStep(address, aligned, np.array([tau]), scaler.mean.numpy(), scaler.std.numpy())
 
 # %% ../../nbs/pinn/compiled.ipynb #roll
