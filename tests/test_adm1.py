@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import tsfast
-from tsfast.observer import Adm1TorchParams
+from tsfast.observer import Adm1TorchParams, quasi_steady_gas
 from tsfast.observer.digester.benchmark import MODES, benchmark_split, generate_benchmark
 from tsfast.systems import Substrate, adm1, nominal_feed, operating_point
 from tsfast.systems.digester.constants import INOCULUM, KINETIC_NAMES
@@ -59,7 +59,7 @@ def test_the_blended_feed_and_the_settled_gas_match_the_reference_points(referen
     params = Adm1TorchParams.from_adm1(PLANT, points["feed"][:])
     assert_allclose(params.q_ad, points["q_ad"], 1e-10)
     assert_allclose(torch.stack(params.s_in, -1), points["s_in"], 1e-10)
-    pressures, flows = tsfast.systems.quasi_steady_gas(x, PLANT.params)
+    pressures, flows = quasi_steady_gas(x, PLANT.params)
     assert_allclose(pressures, points["quasi_steady_pressures"])
     assert_allclose(flows, points["quasi_steady_flows"])
     blended, u = params.driven()
@@ -120,7 +120,7 @@ def test_any_coordinates_give_a_state_with_their_ph_and_gas_flow(seed, spread):
     x = PLANT.decode(z)
     assert (x[:, np.arange(41) != 30] >= 0).all()  # all but S_anion
     assert_allclose(PLANT.observe(x.numpy())[:, 3], z[:, 35], atol=1e-8)
-    settled = tsfast.systems.quasi_steady_gas(x, PLANT.params)[1]
+    settled = quasi_steady_gas(x, PLANT.params)[1]
     assert_allclose(PLANT.observe(x.numpy())[:, :3], settled, 5e-3)
     assert_allclose(PLANT.decode(PLANT.encode(x)), x, 1e-6, 1e-15)
 

@@ -24,9 +24,10 @@ from tsfast.observer import (
     pretrain_observer,
     pretrain_observer_selfsup,
     pretrain_observer_sim2real,
+    quasi_steady_gas,
     stack_estimates,
 )
-from tsfast.systems import System, adm1, pendulum, quasi_steady_gas
+from tsfast.systems import System, adm1, pendulum
 
 FEEDS = [InputSpec("maize", 0, 4.7), InputSpec("manure", 1, 4.0)]
 SAVED = Path(__file__).parents[1] / "test_data" / "saved" / "v1"

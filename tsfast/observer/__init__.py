@@ -9,7 +9,8 @@ __all__ = ['Adm1Observer', 'Adm1TorchParams', 'DigesterSeries', 'EstimationStep'
            'SlidingWindowObserver', 'TorchObservationModel', 'TrajectoryEstimate', 'UnscentedKalmanFilter',
            'benchmark_split', 'build_ukf', 'do_nothing', 'finetune_observer', 'fit_observer', 'fuse_ci_diagonal',
            'fuse_trajectories_ci', 'generate_benchmark', 'generate_observer_dataset', 'nominal_model',
-           'pretrain_observer', 'pretrain_observer_selfsup', 'pretrain_observer_sim2real', 'score', 'stack_estimates']
+           'pretrain_observer', 'pretrain_observer_selfsup', 'pretrain_observer_sim2real', 'quasi_steady_gas', 'score',
+           'stack_estimates']
 
 # %% ../../nbs/observer/index.ipynb #imports
 from .digester.benchmark import DigesterSeries, benchmark_split, generate_benchmark
@@ -36,6 +37,7 @@ from .digester.sliding import SlidingWindowObserver
 from tsfast.observer.digester.torch_model import (
     Adm1TorchParams,
     TorchObservationModel,
+    quasi_steady_gas,
 )
 from .digester.ukf import build_ukf
 from .filters.ukf import EstimationStep, UnscentedKalmanFilter
@@ -90,6 +92,7 @@ _all_ = [
     "pretrain_observer",
     "pretrain_observer_selfsup",
     "pretrain_observer_sim2real",
+    "quasi_steady_gas",
     "score",
     "stack_estimates",
 ]

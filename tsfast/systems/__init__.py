@@ -4,13 +4,11 @@
 
 # %% auto #0
 __all__ = ['System', 'Coordinates', 'fit_parameters', 'ParameterFit', 'mass_spring_damper', 'pendulum', 'duffing', 'mass_chain',
-           'friction_arm', 'adm1', 'Substrate', 'operating_point', 'nominal_feed', 'Adm1Coordinates',
-           'quasi_steady_gas']
+           'friction_arm', 'adm1', 'Substrate', 'operating_point', 'nominal_feed']
 
 # %% ../../nbs/systems/index.ipynb #imports
 from .coordinates import Coordinates
 from .digester.constants import Substrate
-from .digester.coordinates import Adm1Coordinates, quasi_steady_gas
 from .digester.model import adm1, nominal_feed, operating_point
 from .fitting.fit import ParameterFit, fit_parameters
 from .mechanics import duffing, friction_arm, mass_chain, mass_spring_damper, pendulum
@@ -31,6 +29,4 @@ _all_ = [
     "Substrate",
     "operating_point",
     "nominal_feed",
-    "Adm1Coordinates",
-    "quasi_steady_gas",
 ]

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ...arrays import as_channels, count, one_of, require_finite
 from .datasets import Features, ObserverDataset
-from .torch_model import Adm1TorchParams
+from .torch_model import Adm1TorchParams, quasi_steady_gas
 from ..learned.network import ObserverNetwork
 from tsfast.observer.learned.supervised import (
     Batch,
@@ -30,7 +30,7 @@ from tsfast.observer.learned.supervised import (
     state_error,
 )
 from ...storage import Saved
-from ...systems import System, quasi_steady_gas
+from ...systems import System
 from ...training import FreshBatches, Loaders, flat_cos
 from ...training.distributed import shared_seed
 
