@@ -142,8 +142,9 @@ def _world(world: WorldModel) -> _Plan:
     if world.gate:
         horizons = range(1, world.max_horizon + 1)
         about["score_limits"] = {h: min(world.gate.threshold(h), 1e300) for h in horizons}
-    inputs = {"state": torch.ones(3, *layout.shape), "horizon": torch.ones(3)}
-    inputs |= _examples(about["ranges"], torch.float32)
+    dtype = world.network.scaler.std.dtype
+    inputs = {"state": torch.ones(3, *layout.shape, dtype=dtype), "horizon": torch.ones(3)}
+    inputs |= _examples(about["ranges"], dtype)
     return _Plan(doubling, call, inputs, ["state_next", "error_map"], about)
 
 # %% ../../nbs/export/onnx_file.ipynb #step
