@@ -181,7 +181,7 @@ def _viable_plans(
         if attempt < _STRICT_DRAWS:
             good = shows_mode(system, mode, x)
         else:
-            good = _within(system, x, (0, 1.5)).all(1) | (attempt == _MOST_DRAWS - 1)
+            good = np.asarray(_within(system, x, (0, 1.5)).all(1)) | (attempt == _MOST_DRAWS - 1)
         good &= np.isfinite(x).all((1, 2))
         found += zip(x[good], plans.feed[good], plans.kinetic_factors[good], strict=True)
     if len(found) < n:
