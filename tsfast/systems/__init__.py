@@ -4,8 +4,7 @@
 
 # %% auto #0
 __all__ = ['System', 'Coordinates', 'fit_parameters', 'ParameterFit', 'mass_spring_damper', 'pendulum', 'duffing', 'mass_chain',
-           'friction_arm', 'adm1', 'Substrate', 'operating_point', 'nominal_feed', 'Adm1Coordinates',
-           'quasi_steady_gas']
+           'friction_arm', 'adm1', 'Substrate', 'operating_point', 'nominal_feed']
 
 # %% ../../nbs/systems/index.ipynb #imports
 from importlib import import_module
@@ -13,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from .coordinates import Coordinates
 from .digester.constants import Substrate
-from .digester.coordinates import Adm1Coordinates, quasi_steady_gas
 from .digester.model import adm1, nominal_feed, operating_point
 from .mechanics import duffing, friction_arm, mass_chain, mass_spring_damper, pendulum
 from .system import System
@@ -45,6 +43,4 @@ _all_ = [
     "Substrate",
     "operating_point",
     "nominal_feed",
-    "Adm1Coordinates",
-    "quasi_steady_gas",
 ]
