@@ -181,7 +181,7 @@ def hoist(graphs: Mapping[str, Graph]) -> tuple[Graph, dict[str, Graph]]:
     return before.finish(list(constants)), rest
 
 # %% ../../nbs/engine/emit.ipynb #rows
-@lru_cache(128)
+@lru_cache(32)
 def compile_rows(graph: Graph) -> Native:
     "A job of the number of rows, then an address and a stride for x, u, p, t and the result."
     code = Code(small=False)

@@ -53,7 +53,9 @@ def _compile(assembly: str, optimise: bool) -> bytes:
             tuning = binding.create_pipeline_tuning_options(speed_level=2)
             tuning.loop_unrolling = False
             passes = binding.create_pass_builder(machine, tuning)
-            passes.getModulePassManager().run(module, passes)
+            (manager := passes.getModulePassManager()).run(module, passes)
+            binding.NewPassManager._dispose(manager)  # llvmlite's own clean-up misses this one
+            manager.detach()
         return machine.emit_object(module)
 
 

@@ -137,7 +137,7 @@ class Solver:
         return states, status
 
 
-@lru_cache(32)
+@lru_cache(16)
 def solver_for(rhs: Graph, monitor: Graph, states: Ranges, inputs: Ranges, n_params: int) -> Solver:
     return Solver(rhs, monitor, states, inputs, n_params)
 
