@@ -9,7 +9,7 @@ from common import HERE, Report, cpu_seconds, timed, use_one_thread
 
 import tsfast
 from tsfast.world import Oregonator, rmse
-from tsfast.world.baselines import coarse_advance
+from tsfast.world.evaluation import coarse_advance
 from tsfast.world.layout import take
 
 sys.path.append(str(HERE.parent / "tests"))

@@ -53,7 +53,6 @@ class PairPool:
         reuse: float = 3.0,  # times that a pair is drawn
         memory: float = 1.5e9,  # bytes
         n_batches: int = 400,  # that the pool holds, if they fit in `memory`
-        pairs_per_trajectory: int = 24,
     ) -> None:
         self.env, self.max_horizon, self.reuse = env, max_horizon, positive("reuse", reuse)
         self.batch_size = count("batch_size", batch_size)
@@ -61,7 +60,7 @@ class PairPool:
         size = int(min(memory / pair_bytes, max(n_batches, 100) * batch_size))
         if size < 2:
             raise ValueError(f"memory must hold two pairs of {pair_bytes:,} bytes; got {memory}")
-        self.per_trajectory = min(count("pairs_per_trajectory", pairs_per_trajectory), size // 2)
+        self.per_trajectory = min(24, size // 2)
         self.n_fresh = max(1, size // (10 * self.per_trajectory))  # trajectories a refill
         self.states: np.ndarray = np.empty((size, 2, *env.layout.shape), env.data_dtype)
         self.horizon, self.params = np.empty(size), np.empty((size, len(env.layout.params)))
