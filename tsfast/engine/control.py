@@ -149,7 +149,7 @@ def _may_cross(problem: Problem, step: Step, h: float, j: int) -> bool:
     if not abs(left) <= 0.01 * abs(change):  # w jumps, or only the input moves it
         return True
     for other in range(len(x)):  # states that overshoot zero together must not excuse each other
-        if x[other] * new[other] < 0 and not problem.reads[j, other]:
+        if (x[other] < 0) != (new[other] < 0) and w[0, j] != 0 and not problem.reads[j, other]:
             point[other] = x[other] - w[0, j] / change * (new[other] - x[other])
     call(problem.rhs, point, u[2], p, flow)
     regular = left == 0
@@ -164,7 +164,8 @@ def _may_cross(problem: Problem, step: Step, h: float, j: int) -> bool:
     call(problem.surfaces, ahead, u[3], p, w[2])
     if not -np.inf < (w[2, j] - left) / change < 1e-3:  # the flow carries on
         return True
-    if abs(new[i] - point[i]) > tolerance(problem, i, x[i], new[i]):
+    leaving = w[0, j] == 0 and k[0, i] != 0  # taking that back would hold it there for good
+    if leaving or abs(new[i] - point[i]) > tolerance(problem, i, x[i], new[i]):
         return False
     new[i] = point[i]
     call(problem.surfaces, new, u[2], p, w[1])
@@ -175,12 +176,19 @@ def _may_cross(problem: Problem, step: Step, h: float, j: int) -> bool:
 @inlined
 def _sides_kept(problem: Problem, step: Step, h: float) -> bool:
     "Whether each surface keeps its sign from `x` to `new`, or may change it."
-    w, kept = step.w, True
+    w, corrected = step.w, False
     call(problem.surfaces, step.new, step.u[2], step.p, w[1])
-    for j in range(w.shape[1]):
-        if w[0, j] >= 0 > w[1, j] or w[0, j] <= 0 < w[1, j]:
-            kept = kept and _may_cross(problem, step, h, j)
-    return kept
+    for _ in range(8):  # one correction can take away the excuse for another crossing
+        for j in range(w.shape[1]):
+            before, after = w[0, j], w[1, j]
+            if before >= 0 > after or before <= 0 < after:
+                if not _may_cross(problem, step, h, j):
+                    return False
+                corrected |= w[1, j] != after
+        if not corrected:
+            break
+        corrected = False
+    return True
 
 
 @inlined
@@ -211,14 +219,17 @@ def error_ratio(problem: Problem, step: Step, h: float, follow_small: bool) -> f
 
 # %% ../../nbs/engine/control.ipynb #rest
 @lean
-def come_to_rest(problem: Problem, step: Step, h: float) -> None:
-    "Move `x` onto the boundaries that it has all but reached."
-    x, new, ahead, k = step[:4]
+def come_to_rest(problem: Problem, step: Step, h: float) -> bool:
+    "Move `x` onto the boundaries that it has all but reached. Returns whether it moved."
+    x, new, _, k = step[:4]
     h = min(h, problem.dt / UNDERFLOW)  # a state that decays more slowly is not gone yet
     for i in range(len(x)):
         most = tolerance(problem, i, x[i], x[i])
-        new[i] = ahead[i] = x[i] + min(max(h * k[0, i], -most), most)
+        new[i] = x[i] + min(max(h * k[0, i], -most), most)
     _sides_kept(problem, step, h)
-    for i in range(len(x)):
-        if abs(new[i] - ahead[i]) > 0:
-            x[i] = new[i]
+    moved = False
+    for j in range(len(problem.reads)):
+        for i in range(len(x) if step.w[1, j] == 0 != step.w[0, j] else 0):
+            if problem.reads[j, i] and np.isfinite(new[i]):
+                x[i], moved = new[i], True
+    return moved

@@ -100,8 +100,8 @@ def _cross_sample(
         if rejected:
             if proposal < 4e-16 * t or proposal < 1e-40 * dt:
                 return STEP_VANISHED if known else NOT_FINITE, attempts, stiff, votes, proposal
-            if not known:
-                come_to_rest(problem, step, h)
+            if not known or problem.method == NONSTIFF:
+                known &= not come_to_rest(problem, step, h)
             continue
         t, known = t + h if pieces > 1 else dt, not stiff
         copy(step.new, step.x)
