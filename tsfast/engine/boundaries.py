@@ -30,10 +30,11 @@ def _leaves_read(graph: Graph) -> list[frozenset[tuple[str, int]]]:
 def _suspects(rhs: Graph, node: GraphBuilder) -> list[int]:
     "The surfaces inside `rhs`, as nodes of `node`."
     places, read = node.include(rhs), _leaves_read(rhs)
-    steep, factors, found = set(), set(rhs.results), []
+    steep, factors, below, found = set(), set(rhs.results), set(), []
     for index, (op, *args) in reversed(list(enumerate(rhs.nodes))):
         if op == "div":
             steep.add(args[1])
+            below.add(read[args[1]])
         if op in _STEEP or index in steep and op in ARITY and op not in ("sin", "cos"):
             steep.update(args)
         if op in ARITY and op not in ("add", "sub"):
@@ -42,9 +43,25 @@ def _suspects(rhs: Graph, node: GraphBuilder) -> list[int]:
             found.append(node("cos", places[args[0]]))
         elif index in steep and op in ("x", "add", "sub", "sin", "cos", "log"):
             found.append(places[index])
-        elif index in factors and op in ("add", "sub") and len(read[index]) == 1:
-            found.append(places[index])
+        elif index in factors and op in ("add", "sub"):
+            found += [places[index]] * (len(read[index]) == 1 or read[index] in below)
     return found[::-1]
+
+# %% ../../nbs/engine/boundaries.ipynb #extended
+class _Extending(GraphBuilder):
+    def __call__(self, op: str, *args: Any) -> int:
+        if op in ("sqrt", "pow"):
+            outside = self("lt", args[0], self.zero)
+            if op == "pow":  # a whole power takes any base
+                outside = self("mul", outside, self("lt", self("floor", args[1]), args[1]))
+            args = (self("where", outside, self.zero, args[0]), *args[1:])
+        return super().__call__(op, *args)
+
+
+def _extended(rhs: Graph) -> Graph:
+    node = _Extending()
+    places = node.include(rhs)
+    return node.finish([places[result] for result in rhs.results])
 
 # %% ../../nbs/engine/boundaries.ipynb #sign-rules
 def _either(a: Any, b: Any) -> Any:
@@ -92,6 +109,7 @@ def _own_signs(rhs: Graph, x: np.ndarray, u: np.ndarray, p: np.ndarray) -> list[
 class Boundaries(NamedTuple):
     "What `find_boundaries` reads off the equations."
 
+    extended: Graph  # the right-hand side, with 0 for the root of a negative number
     surfaces: Graph
     reads: np.ndarray  # [surface, n]: the states in each
     owners: np.ndarray  # [surface]: its one state, if that can grow away from it; or -1
@@ -128,4 +146,4 @@ def find_boundaries(
     owners = np.where(levels & ~(slope <= 0)[reads.argmax(1)], reads.argmax(1), -1)
     _, groups = connected_components(feeds & (at_zero != 0)[:, None], connection="strong")
     grows = ~(slope_at_zero <= 0) | (np.bincount(groups)[groups] > 1)
-    return Boundaries(surfaces, reads, owners, np.where(grows, groups, -1))
+    return Boundaries(_extended(rhs), surfaces, reads, owners, np.where(grows, groups, -1))

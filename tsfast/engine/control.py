@@ -32,6 +32,7 @@ class Problem(NamedTuple):
     rtol: float
     follows_small: bool  # whether a state that can grow back is followed below atol
     scales: np.ndarray  # [3, n]: atol, and the centre and half width of each range
+    extended: int
     surfaces: int
     reads: np.ndarray
     owners: np.ndarray
@@ -127,6 +128,16 @@ def _is_pole(rhs: int, step: Step, i: int) -> bool:
 
 # %% ../../nbs/engine/control.ipynb #crossing
 @lean
+def _is_finite(rhs: int, point: np.ndarray, step: Step, flow: np.ndarray) -> bool:
+    "Whether f is finite at `point`; it is left in `flow`."
+    call(rhs, point, step.u[2], step.p, flow)
+    total = 0.0
+    for i in range(len(step.x)):
+        total += flow[i]
+    return np.isfinite(total)
+
+
+@lean
 def _mover(problem: Problem, step: Step, j: int) -> int:
     "The state whose change did most to move surface `j`, or -1."
     point, w, mover, most = step.spare[0], step.w, -1, 0.0
@@ -151,11 +162,8 @@ def _may_cross(problem: Problem, step: Step, h: float, j: int) -> bool:
     for other in range(len(x)):  # states that overshoot zero together must not excuse each other
         if (x[other] < 0) != (new[other] < 0) and w[0, j] != 0 and not problem.reads[j, other]:
             point[other] = x[other] - w[0, j] / change * (new[other] - x[other])
-    call(problem.rhs, point, u[2], p, flow)
-    regular = left == 0
-    for other in range(len(x)):
-        regular &= np.isfinite(flow[other])
-    if not regular and _is_pole(problem.rhs, step, i):
+    regular = _is_finite(problem.extended, point, step, flow) and left == 0
+    if not regular and _is_pole(problem.extended, step, i):
         return False
     for other in range(len(x)):
         ahead[other] = point[other] + h * flow[other]
@@ -164,12 +172,13 @@ def _may_cross(problem: Problem, step: Step, h: float, j: int) -> bool:
     call(problem.surfaces, ahead, u[3], p, w[2])
     if not -np.inf < (w[2, j] - left) / change < 1e-3:  # the flow carries on
         return True
-    leaving = w[0, j] == 0 and k[0, i] != 0  # taking that back would hold it there for good
+    # A state that is leaving the surface would be held there for good; a shorter step frees it.
+    leaving = w[0, j] == 0 and k[0, i] != 0 and h > 1e-13 * problem.dt
     if leaving or abs(new[i] - point[i]) > tolerance(problem, i, x[i], new[i]):
         return False
     new[i] = point[i]
     call(problem.surfaces, new, u[2], p, w[1])
-    call(problem.rhs, new, u[2], p, k[6])
+    call(problem.extended, new, u[2], p, k[6])
     return True
 
 # %% ../../nbs/engine/control.ipynb #verdict
@@ -192,10 +201,12 @@ def _sides_kept(problem: Problem, step: Step, h: float) -> bool:
 
 
 @inlined
-def error_ratio(problem: Problem, step: Step, h: float, follow_small: bool) -> float:
+def error_ratio(problem: Problem, step: Step, h: float, attempts: int) -> float:
     "The largest ratio of an error to its tolerance; infinite if anything is not finite."
     x, new, error = step[:3]
-    share = min(4 * problem.rtol, 0.03)  # the error of a small state, by what is left of it
+    spent = attempts / problem.max_steps
+    share = min(4 * problem.rtol, 0.03) if spent < 0.25 else 0.03  # of what is left of a state
+    follow_small = problem.follows_small and spent < 0.75 and h > 1e-9 * problem.dt
     worst = total = relative = 0.0
     for i in range(len(x)):
         ratio = abs(error[i]) / tolerance(problem, i, x[i], new[i])
@@ -212,6 +223,8 @@ def error_ratio(problem: Problem, step: Step, h: float, follow_small: bool) -> f
         return worst
     if not _sides_kept(problem, step, h):
         return 100.0  # which asks for a step a third as long
+    if problem.extended != problem.rhs and not _is_finite(problem.rhs, new, step, step.spare[0]):
+        return np.inf
     for j in range(len(problem.owners)):
         if follow_small and problem.owners[j] >= 0:
             worst = max(worst, _level_ratio(problem, step, j, share))
@@ -224,7 +237,7 @@ def come_to_rest(problem: Problem, step: Step, h: float) -> bool:
     x, new, _, k = step[:4]
     h = min(h, problem.dt / UNDERFLOW)  # a state that decays more slowly is not gone yet
     for i in range(len(x)):
-        most = tolerance(problem, i, x[i], x[i])
+        most = tolerance(problem, i, x[i], x[i]) / 2
         new[i] = x[i] + min(max(h * k[0, i], -most), most)
     _sides_kept(problem, step, h)
     moved = False

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['AUTO', 'NONSTIFF', 'STIFF', 'SOLVED', 'NEEDS_JACOBIAN', 'NOT_FINITE', 'STEP_VANISHED', 'TOO_MANY_STEPS',
-           'integrate_run', 'integrate_batch', 'integrate']
+           'integrate_run', 'integrate_batch']
 
 # %% ../../nbs/engine/solvers.ipynb #imports
 import numpy as np
@@ -56,6 +56,22 @@ def _rate_from_jacobian(atol: np.ndarray, jacobian: np.ndarray, k: np.ndarray) -
         growth *= size if iteration >= 2 else 1.0
     return growth**0.25
 
+# %% ../../nbs/engine/solvers.ipynb #vote
+@_pasted
+def _vote(
+    problem: Problem, step: Step, stiff: bool, votes: int, h: float, proposal: float, attempts: int
+) -> tuple[bool, int]:
+    "Whether the next step should be stiff, and the evidence so far for a change."
+    if stiff and (votes + 1) % 8 == 0:
+        rate = _rate_from_jacobian(problem.scales[0], step.jacobian, step.k)
+        return not min(proposal, problem.dt) * rate < 1, 0
+    if stiff:
+        return True, votes + 1
+    if 3 * h < problem.dt:
+        limited = h * _rate_from_stages(problem, step) > 1.5
+        votes = votes + 2 if limited or attempts > 1000 else max(votes - 1, 0)
+    return votes >= 8, votes if votes < 8 else 0
+
 # %% ../../nbs/engine/solvers.ipynb #sample
 @inlined
 def _start_at_x(problem: Problem, step: Step, stiff: bool) -> None:
@@ -70,13 +86,14 @@ def _start_at_x(problem: Problem, step: Step, stiff: bool) -> None:
                 if not np.isfinite(jacobian[i, j]):  # the slope of sqrt(x) at 0
                     jacobian[i, j] = 0.0
 
-
+# %% ../../nbs/engine/solvers.ipynb #cross
 @_pasted
 def _cross_sample(
     problem: Problem, step: Step, u: np.ndarray, stiff: bool, votes: int, proposal: float
 ) -> tuple[int, int, bool, int, float]:
-    "Take `step.x` through one sample. Returns a status, the attempts, and the last three arguments."
-    t, dt, attempts, known, rejected = 0.0, problem.dt, 0, False, False
+    "Take `step.x` through a sample. Returns a status, the attempts and the last three arguments."
+    t, dt, attempts, rejected = 0.0, problem.dt, 0, False
+    known = False  # whether the step holds what `_start_at_x` would give
     while t < dt:
         attempts += 1
         if attempts > problem.max_steps or stiff and problem.jacobian == 0:
@@ -89,38 +106,26 @@ def _cross_sample(
         pieces = np.ceil((dt - t) / proposal - 1e-9)
         h = (dt - t) / max(pieces, 1.0)
         if stiff:
-            rodas_step(problem.rhs, step, h)
+            rodas_step(problem.extended, step, h)
         else:
-            dormand_prince_step(problem.rhs, step, h)
-        affordable = 2 * attempts < problem.max_steps and h > 1e-9 * dt
-        ratio = error_ratio(problem, step, h, problem.follows_small and affordable)
+            dormand_prince_step(problem.extended, step, h)
+        ratio = error_ratio(problem, step, h, attempts)
         factor = 0.9 * max(ratio, 1e-10) ** (-0.25 if stiff else -0.2)
         proposal = h * max(0.1, min(factor, 1.0 if rejected else 6.0))
-        rejected, known = ratio > 1, ratio < np.inf
+        rejected = ratio > 1
         if rejected:
             if proposal < 4e-16 * t or proposal < 1e-40 * dt:
-                return STEP_VANISHED if known else NOT_FINITE, attempts, stiff, votes, proposal
-            if not known or problem.method == NONSTIFF:
-                known &= not come_to_rest(problem, step, h)
+                status = NOT_FINITE if ratio == np.inf else STEP_VANISHED
+                return status, attempts, stiff, votes, proposal
+            known = not (problem.method == NONSTIFF and come_to_rest(problem, step, h))
             continue
-        t, known = t + h if pieces > 1 else dt, not stiff
+        t, was_stiff = t + h if pieces > 1 else dt, stiff
         copy(step.new, step.x)
         copy(step.k[6], step.k[0])  # Dormand-Prince's last stage is f at the new state
         copy(step.w[1], step.w[0])
-        if problem.method == AUTO and stiff:
-            votes += 1
-            rate = (
-                np.inf
-                if votes % 8
-                else _rate_from_jacobian(problem.scales[0], step.jacobian, step.k)
-            )
-            if min(proposal, dt) * rate < 1:
-                stiff, votes = False, 0
-        elif problem.method == AUTO and 3 * h < dt:
-            limited = h * _rate_from_stages(problem, step) > 1.5
-            votes = votes + 2 if limited or attempts > 1000 else max(votes - 1, 0)
-            if votes >= 8:
-                stiff, votes, known = True, 0, False
+        if problem.method == AUTO:
+            stiff, votes = _vote(problem, step, stiff, votes, h, proposal, attempts)
+        known = not (stiff or was_stiff)
     return SOLVED, attempts, stiff, votes, proposal
 
 # %% ../../nbs/engine/solvers.ipynb #integrate
@@ -130,7 +135,7 @@ def _fill(problem: Problem, step: Step, u: np.ndarray, out: np.ndarray) -> tuple
     crawling = 0  # samples in a row that were barely affordable, as when a sign() chatters
     copy(out[0], step.x)
     for row in range(1, len(out)):
-        for i in range(u.shape[1] * problem.first_order_hold):
+        for i in range(u.shape[1] if problem.first_order_hold else 0):
             step.u[1, i] = (u[row, i] - u[row - 1, i]) / problem.dt
         status, attempts, stiff, votes, proposal = _cross_sample(
             problem, step, u[row - 1], stiff, votes, proposal
@@ -163,10 +168,3 @@ def integrate_batch(
         if status[b, 0] == NEEDS_JACOBIAN:
             result = integrate_run(problem, u[b % len(u)], p[b % len(p)], out[b])
             status[b, 0], status[b, 1] = result
-
-
-@kernel
-def integrate(
-    problem: Problem, atol: float, u: np.ndarray, p: np.ndarray, out: np.ndarray
-) -> tuple[int, int]:
-    return integrate_run(problem, u, p, out)

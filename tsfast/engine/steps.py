@@ -82,7 +82,9 @@ def dormand_prince_step(rhs: int, step: Step, h: float) -> None:
         slope = 0.0
         for j in range(7):
             slope += _DP_ERROR[j] * k[j, i]
-        error[i] = h * slope
+        error[i], change = h * slope, new[i] - x[i]
+        if change * k[0, i] < 0 and change * k[6, i] < 0 and abs(change) > 0.01 * h * abs(k[0, i]):
+            error[i] = abs(error[i]) + abs(change)
 
 # %% ../../nbs/engine/steps.ipynb #lu
 @lean
