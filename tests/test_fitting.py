@@ -1,5 +1,8 @@
 """`fit_parameters` on simulated data whose truth is known."""
 
+import json
+import re
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -159,6 +162,48 @@ def test_a_stated_time_unit_is_converted():
     assert fit.params["k"] == pytest.approx(0.5, rel=1e-6)
 
 
+def vessel_fit(offset=0.0, unit=1.0, clock=1.0):
+    "A driven, ringing pressure and its rate, written around `offset` in multiples of `unit`."
+    system = System(
+        lambda x, u, p: {"x": x.v, "v": p.k * (p.rest + u.push - x.x) - p.c * x.v},
+        {"x": (offset - unit, offset + unit), "v": (-3 * unit / clock, 3 * unit / clock)},
+        {"push": (-unit, unit)},
+        {"k": 20 / clock**2, "c": 0.1 / clock, "rest": offset + 0.5 * unit},
+    )
+    run = record(mass_spring_damper().with_params(k=4, c=0.4), [0.5, 0], 300, 0.1, (-2, 2))
+    y = run.y * [unit, unit / clock] + [offset, 0]
+    fit = fit_parameters(system, Record(run.u * unit / 4, y, run.dt * clock))
+    scales = [clock**-2, 1 / clock, unit]
+    values = np.array([*fit.params.values()]) - [0, 0, offset]
+    return values / scales, np.array([*fit.std.values()]) / scales
+
+
+@pytest.mark.parametrize(
+    "change", [{"offset": 101325}, {"offset": 5.4e6}, {"unit": 1e-9}, {"unit": 1e9, "clock": 1e-6}]
+)
+def test_a_fit_does_not_depend_on_units_or_offsets(change):
+    (values, std), (other_values, other_std) = vessel_fit(), vessel_fit(**change)
+    assert (abs(values - [4, 0.4, 0]) < 4 * std).all()
+    assert (abs(other_values - values) < 0.05 * std).all()
+    np.testing.assert_allclose(other_std, std, rtol=0.02)
+
+
+def test_a_substrate_that_runs_out_is_fitted():
+    system = System(
+        lambda x, u, p: {"s": -p.rate * x.s / (1e-6 + x.s)}, {"s": (0, 10)}, params={"rate": 3}
+    )
+    y = np.maximum(7.3 - 0.5 * np.arange(30), 0) + np.random.default_rng(0).normal(0, 0.01, 30)
+    fit = fit_parameters(system, Record(y=y, dt=1))
+    assert fit.params["rate"] == pytest.approx(0.5, abs=0.003) and fit.states[0].min() >= 0
+
+
+def test_the_report_holds_the_figures_and_the_text():
+    fit = fit_parameters(decay(), record(decay(), [1], 100, 0.1))
+    stored = json.loads(json.dumps(fit.report.to_json()))["figures"]
+    assert (stored["params"], stored["std"], stored["rmse"]) == (fit.params, fit.std, fit.rmse)
+    assert re.fullmatch(r"k = 0\.\d+ +± 0\.00\d+\nRMSE: x 0\.00\d+", str(fit))
+
+
 def test_a_model_that_cannot_fit_says_so():
     with pytest.warns(UserWarning) as caught:
         fit_parameters(decay(), Record(y=np.sin(np.arange(300) / 9), dt=0.1), n_attempts=2)
@@ -195,11 +240,11 @@ def test_names_stay_text_in_the_plot():
         ({"free": ["kk"]}, "free has the unknown name 'kk'"),
         ({"hold": "linear"}, "hold must be one of"),
         ({"bounds": {"k": (2, 1)}}, r"bounds\['k'\] must be"),
-        ({"x0": [1, 2]}, "x0 needs one number for each"),
+        ({"x0": [1, 2]}, r"x0 must have shape \[1\] for \['x'\]"),
         ({"x0": {"x": np.nan}}, "x0.* is nan"),
         ({"noise_std": {"x": 0}}, r"noise_std\['x'\] must be a positive"),
         ({"records": []}, "records must be"),
-        ({"records": Record(y={"z": [1, 2, 3]}, dt=1)}, r"\['z'\], expected \['x'\]"),
+        ({"records": Record(y={"z": [1, 2, 3]}, dt=1)}, r"'z'; expected any of \['x'\]"),
         ({"records": Record(y=[1, 2], dt=1)}, "too few"),
         ({"records": Record(y=[np.nan] * 9, dt=1)}, "no measurements"),
     ],

@@ -149,7 +149,7 @@ def _mover(problem: Problem, step: Step, j: int) -> int:
                 mover, most = i, abs(w[2, j] - w[1, j])
     return mover
 
-
+# %% ../../nbs/engine/control.ipynb #may-cross
 @lean
 def _may_cross(problem: Problem, step: Step, h: float, j: int) -> bool:
     "Whether a step can stand in which surface `j` changes its sign. It may correct `new`."

@@ -78,24 +78,8 @@ class Graph:
     def from_json(cls, stored: Mapping[str, Any], sizes: Sequence[int]) -> Self:
         "A stored graph, checked node by node. `sizes` counts states, inputs and parameters."
         nodes, results = tuple(map(tuple, stored["nodes"])), tuple(stored["results"])
-        if len(nodes) > MAX_NODES:
-            raise ValueError(f"the equations have more than {MAX_NODES:,} operations")
-        limits = dict(zip(LEAVES, sizes, strict=True))
-        for position, (op, *args) in enumerate(nodes):
-            if op == "const":
-                valid = len(args) == 1 and type(args[0]) is float
-            else:
-                arity = 1 if op in limits else ARITY.get(op)
-                valid = len(args) == arity and _are_indices(args, limits.get(op, position))
-            if not valid:
-                raise ValueError(f"node {position} of the equations is not a known operation")
-        if not _are_indices(results, len(nodes)):
-            raise ValueError("the equations return a node that does not exist")
+        _check(nodes, results, sizes)
         return cls(nodes, results)
-
-
-def _are_indices(values: Iterable[Any], limit: int) -> bool:
-    return all(type(value) is int and 0 <= value < limit for value in values)
 
 # %% ../../nbs/engine/graph.ipynb #builder
 class GraphBuilder:
@@ -144,6 +128,26 @@ class GraphBuilder:
         kept = [nodes[old] for old in moved]
         kept = [(n[0], *(moved[a] for a in n[1:])) if n[0] in ARITY else n for n in kept]
         return Graph(tuple(kept), tuple(moved[result] for result in results))
+
+# %% ../../nbs/engine/graph.ipynb #checking
+def _are_indices(values: Iterable[Any], limit: int) -> bool:
+    return all(type(value) is int and 0 <= value < limit for value in values)
+
+
+def _check(nodes: Sequence[Node], results: Sequence[int], sizes: Sequence[int]) -> None:
+    if len(nodes) > MAX_NODES:
+        raise ValueError(f"the equations have more than {MAX_NODES:,} operations")
+    limits = dict(zip(LEAVES, sizes, strict=True))
+    for position, (op, *args) in enumerate(nodes):
+        if op == "const":
+            valid = len(args) == 1 and type(args[0]) is float
+        else:
+            arity = 1 if op in limits else ARITY.get(op)
+            valid = len(args) == arity and _are_indices(args, limits.get(op, position))
+        if not valid:
+            raise ValueError(f"node {position} of the equations is not a known operation")
+    if not _are_indices(results, len(nodes)):
+        raise ValueError("the equations return a node that does not exist")
 
 # %% ../../nbs/engine/graph.ipynb #slopes
 def _slope(n: GraphBuilder, op: str, a: int, y: int) -> int:

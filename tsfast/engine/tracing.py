@@ -65,9 +65,51 @@ class _Names:
     def __len__(self) -> int:
         return len(self.__symbols)
 
+# %% ../../nbs/engine/tracing.ipynb #functions
+_RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan", "sech": "cosh", "coth": "tanh"}
+
+
+def _power(n: GraphBuilder, base: int, exponent: Any, lower: Callable[[Any], int]) -> int:
+    value = float(exponent) if exponent.is_Number else math.nan
+    if value < 0:
+        return n("div", n.one, _power(n, base, -exponent, lower))
+    if value == 0.5:
+        return n("sqrt", base)
+    if value.is_integer() and value <= 8:
+        return reduce(lambda a, b: n("mul", a, b), [base] * int(value), n.one)
+    return n("pow", base, lower(exponent))
+
+
+def _function(n: GraphBuilder, name: str, args: Sequence[int]) -> int:
+    a = args[0]
+    if name.lower() in (*FUNCTIONS, "atan2"):
+        return n(name.lower(), *args)
+    if name in _RECIPROCALS:
+        return n("div", n.one, n(_RECIPROCALS[name], a))
+    rules: dict[str, Callable[[], int]] = {
+        "Max": lambda: reduce(lambda a, b: n("where", n("lt", a, b), b, a), args),
+        "Min": lambda: reduce(lambda a, b: n("where", n("lt", b, a), b, a), args),
+        "sign": lambda: n("sub", n("lt", n.zero, a), n("lt", a, n.zero)),
+        "Heaviside": lambda: n("where", n("eq", a, n.zero), args[1], n("lt", n.zero, a)),
+        "ceiling": lambda: n("neg", n("floor", n("neg", a))),
+        "Mod": lambda: n("sub", a, n("mul", args[1], n("floor", n("div", *args)))),
+        "erfc": lambda: n("sub", n.one, n("erf", a)),
+        "And": lambda: reduce(lambda a, b: n("mul", a, b), args),
+        "Or": lambda: reduce(lambda a, b: n("where", a, n.one, b), args),
+        "Not": lambda: n("sub", n.one, a),
+        "ITE": lambda: n("where", *args),
+        "re": lambda: a,  # SymPy adds these two where it cannot prove a value real
+        "im": lambda: n.zero,
+    }
+    if name not in rules:
+        raise ValueError(
+            f"{name} is not supported; use arithmetic, Max, Min, sign, Piecewise or "
+            + ", ".join(FUNCTIONS)
+        )
+    return rules[name]()
+
 # %% ../../nbs/engine/tracing.ipynb #lower
 _COMPARISONS = {"<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "eq"}
-_RECIPROCALS = {"sec": "cos", "csc": "sin", "cot": "tan", "sech": "cosh", "coth": "tanh"}
 
 
 class _Lowering:
@@ -102,7 +144,7 @@ class _Lowering:
             above = self.fold("mul", [a for a in expr.args if a not in below], n.one)
             return n("div", above, self.fold("mul", [a.base**-a.exp for a in below], n.one))
         if expr.is_Pow:
-            return self.power(self(expr.base), expr.exp)
+            return _power(n, self(expr.base), expr.exp, self)
         if expr.is_Relational:
             sides = expr.args[::-1] if ">" in expr.rel_op else expr.args
             truth = n(_COMPARISONS[expr.rel_op], *map(self, sides))
@@ -115,46 +157,7 @@ class _Lowering:
             for value, condition in reversed(cases):
                 result = n("where", self(condition), self(value), result)
             return result
-        return self.function(type(expr).__name__, [self(arg) for arg in expr.args])
-
-    def power(self, base: int, exponent: Any) -> int:
-        n = self.node
-        value = float(exponent) if exponent.is_Number else math.nan
-        if value < 0:
-            return n("div", n.one, self.power(base, -exponent))
-        if value == 0.5:
-            return n("sqrt", base)
-        if value.is_integer() and value <= 8:
-            return reduce(lambda a, b: n("mul", a, b), [base] * int(value), n.one)
-        return n("pow", base, self(exponent))
-
-    def function(self, name: str, args: Sequence[int]) -> int:
-        n, a = self.node, args[0]
-        if name.lower() in (*FUNCTIONS, "atan2"):
-            return n(name.lower(), *args)
-        if name in _RECIPROCALS:
-            return n("div", n.one, n(_RECIPROCALS[name], a))
-        rules: dict[str, Callable[[], int]] = {
-            "Max": lambda: reduce(lambda a, b: n("where", n("lt", a, b), b, a), args),
-            "Min": lambda: reduce(lambda a, b: n("where", n("lt", b, a), b, a), args),
-            "sign": lambda: n("sub", n("lt", n.zero, a), n("lt", a, n.zero)),
-            "Heaviside": lambda: n("where", n("eq", a, n.zero), args[1], n("lt", n.zero, a)),
-            "ceiling": lambda: n("neg", n("floor", n("neg", a))),
-            "Mod": lambda: n("sub", a, n("mul", args[1], n("floor", n("div", *args)))),
-            "erfc": lambda: n("sub", n.one, n("erf", a)),
-            "And": lambda: reduce(lambda a, b: n("mul", a, b), args),
-            "Or": lambda: reduce(lambda a, b: n("where", a, n.one, b), args),
-            "Not": lambda: n("sub", n.one, a),
-            "ITE": lambda: n("where", *args),
-            "re": lambda: a,  # SymPy adds these two where it cannot prove a value real
-            "im": lambda: n.zero,
-        }
-        if name not in rules:
-            raise ValueError(
-                f"{name} is not supported; use arithmetic, Max, Min, sign, Piecewise or "
-                + ", ".join(FUNCTIONS)
-            )
-        return rules[name]()
+        return _function(n, type(expr).__name__, [self(arg) for arg in expr.args])
 
 # %% ../../nbs/engine/tracing.ipynb #trace
 _THE_SYMPY_WAY = """It is called once, on SymPy symbols, so write

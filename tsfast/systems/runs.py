@@ -7,7 +7,7 @@ __all__ = ['MAX_VALUES', 'Runs', 'gather_runs', 'Solver']
 
 # %% ../../nbs/systems/runs.ipynb #imports
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,8 +73,21 @@ def gather_runs(
     u, p = (np.require(array, requirements=["C", "W"]) for array in (u, p))
     return Runs(np.broadcast_to(x0, (batch, len(states))), u, p, bool(sizes))
 
-# %% ../../nbs/systems/runs.ipynb #solve
-_METHODS = {"auto": solvers.AUTO, "nonstiff": solvers.NONSTIFF, "stiff": solvers.STIFF}
+# %% ../../nbs/systems/runs.ipynb #scales
+def _scales(state_range: np.ndarray, rtol: float, atol: Any) -> np.ndarray:
+    "The absolute tolerance, the centre and the half range of each state."
+    if not 1e-14 <= positive("rtol", rtol) < 1:
+        raise ValueError(f"rtol must lie between 1e-14 and 1, got {rtol}")
+    low, high = state_range.T
+    scales = np.array([1e-3 * rtol * (half := (high - low) / 2), (low + high) / 2, half])
+    if atol is not None:
+        atol = as_array("atol", atol)
+        if atol.shape not in ((), half.shape) or not ((atol > 0) & (atol < np.inf)).all():
+            raise ValueError(f"atol must be a positive number, or one for each state; got {atol}")
+        scales[0] = atol
+    return scales
+
+
 _CAUSES = {
     solvers.NOT_FINITE: "the equations give NaN or infinity. The solution blows up or leaves their "
     "domain; guard a root or logarithm with sympy.Max",
@@ -84,19 +97,24 @@ _CAUSES = {
 }
 
 
+def _failure(names: list[str], states: np.ndarray, sample: int, status: Any, dt: float) -> str:
+    cause, row = status[0], status[1] - 1
+    pairs = zip(names[:8], states[sample, row], strict=False)
+    last = ", ".join(f"{name} = {value:.4g}" for name, value in pairs)
+    which = f" on sample {sample}" if len(states) > 1 else ""
+    return f"the solver failed{which} after row {row} (t = {row * dt:g}; {last}): {_CAUSES[cause]}."
+
+# %% ../../nbs/systems/runs.ipynb #solve
+_Ranges = Mapping[str, tuple[float, float]]
+_METHODS = {"auto": solvers.AUTO, "nonstiff": solvers.NONSTIFF, "stiff": solvers.STIFF}
+
+
 class Solver:
     "The compiled solver of one set of equations, for any values of their parameters."
 
-    def __init__(
-        self,
-        rhs: Graph,
-        monitor: Graph,  # pairs of (value, scale)
-        states: Mapping[str, Any],  # name -> range
-        inputs: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, rhs: Graph, monitor: Graph, states: _Ranges, inputs: _Ranges) -> None:
         self.rhs, self.monitor, self.names = rhs, monitor, list(states)
         self.ranges = [np.reshape([*ends.values()], (-1, 2)) for ends in (states, inputs)]
-        self._centre, self._half = self.ranges[0].mean(1), np.ptp(self.ranges[0], axis=1) / 2
         self._boundaries: dict[bytes, Boundaries] = {}  # by the signs of the parameters
 
     @cached_property
@@ -116,35 +134,29 @@ class Solver:
         max_steps: int = 100_000,
     ) -> Problem:
         "The checked settings, as the kernels take them."
-        if not 1e-14 <= positive("rtol", rtol) < 1:
-            raise ValueError(f"rtol must lie between 1e-14 and 1, got {rtol}")
-        scales = np.array([1e-3 * rtol * self._half, self._centre, self._half])
-        if atol is not None:
-            atol = as_array("atol", atol)
-            if atol.shape not in ((), self._half.shape) or not ((atol > 0) & (atol < np.inf)).all():
-                raise ValueError(f"atol must be a positive number, or one for each state: {atol}")
-            scales[0] = atol
         negative = (np.atleast_2d(p) < 0).any(0)
         if (signs := negative.tobytes()) not in self._boundaries:
-            self._boundaries[signs] = find_boundaries(self.rhs, *self.ranges, negative)
-        extended, surfaces, reads, owners, groups = self._boundaries[signs]
+            self._boundaries[signs] = find_boundaries(
+                self.rhs, self.ranges[0], self.ranges[1], negative
+            )
+        found = self._boundaries[signs]
         return Problem(
             rhs=address_of(self.rhs),
             jacobian=address_of(self.jacobian) if "jacobian" in vars(self) else 0,
             monitor=address_of(self.monitor),
             n_monitored=len(self.monitor.results) // 2,
-            extended=address_of(extended),
-            surfaces=address_of(surfaces),
             method=_METHODS[one_of("method", method, _METHODS)],
             max_steps=count("max_steps", max_steps),
             first_order_hold=one_of("hold", hold, ("zoh", "foh")) == "foh",
             dt=positive("dt", dt),
+            scales=_scales(self.ranges[0], rtol, atol),
             rtol=float(rtol),
             follows_small=atol is None,
-            scales=scales,
-            reads=reads,
-            owners=owners,
-            groups=groups,
+            extended=address_of(found.extended),
+            surfaces=address_of(found.surfaces),
+            reads=found.reads,
+            owners=found.owners,
+            groups=found.groups,
         )
 
     def run_batch(
@@ -163,16 +175,11 @@ class Solver:
             problem = problem._replace(jacobian=address_of(self.jacobian))
             spread(lambda piece: work(problem, piece, status[piece]), len(states), grain)
         for sample in np.flatnonzero(status[:, 0]):
-            cause, row = status[sample]
             if on_failure == "raise":
-                pairs = zip(self.names[:8], states[sample, row - 1], strict=False)
-                last = ", ".join(f"{name} = {value:.4g}" for name, value in pairs)
-                which = f" on sample {sample}" if len(states) > 1 else ""
                 raise RuntimeError(
-                    f"the solver failed{which} after row {row - 1} "
-                    f"(t = {(row - 1) * problem.dt:g}; {last}): {_CAUSES[cause]}."
+                    _failure(self.names, states, int(sample), status[sample], problem.dt)
                 )
-            states[sample, row:] = np.nan
+            states[sample, status[sample, 1] :] = np.nan
 
     def solve(
         self, runs: Runs, dt: Any, hold: str, on_failure: str = "raise", **settings: Any

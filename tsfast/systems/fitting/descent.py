@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.optimize import lsq_linear
 from scipy.sparse.linalg import splu
 
-from .shooting import Point, Shooting
+from .shooting import Point, Shooting, jacobian
 
 # %% ../../../nbs/systems/fitting/descent.ipynb #eliminate
 def eliminate(dense: np.ndarray, by_starts: Any, damping: float) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +78,7 @@ def _hold_strays(shooting: Shooting, trial: Trial, by_starts: Any) -> bool:
     by_starts.data[entries] = 0
     return bool(entries.any())
 
-
+# %% ../../../nbs/systems/fitting/descent.ipynb #loop
 def descend(
     shooting: Shooting, trial: Trial, tolerance: float, max_iter: int
 ) -> tuple[Trial, bool]:
@@ -89,7 +89,7 @@ def descend(
         if trial.cost <= 1e-18 * shooting.heft or (trial.n_failed and only_starts):
             return trial, True
         point = trial.point
-        by_theta, by_starts = shooting.jacobian(point, trial.predicted)
+        by_theta, by_starts = jacobian(shooting, point, trial.predicted)
         by_starts.data *= shooting.scale[by_starts.indices % len(shooting.scale)]
         residuals = np.nan_to_num(shooting.residuals(point, trial.predicted))
         system = np.c_[by_theta * np.hypot(point.theta, shooting.task.knee), residuals]

@@ -15,17 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from tsfast.arrays import (
-    as_array,
-    count,
-    known_names,
-    one_of,
-    positive,
-    require_finite,
-    row_as_dict,
-)
+from ...arrays import as_channels, count, known_names, one_of, positive, row_as_dict
+from ...report import Report
 from .search import Solution, search
-from .shooting import FitTask, Run
+from .shooting import FitTask, Run, make_task
 from .uncertainty import assess
 from ..system import System
 from ...tsdata.record import Record
@@ -59,6 +52,11 @@ class ParameterFit:
         columns = zip(self.system.output_names, np.concatenate(self.residuals).T, strict=True)
         return {k: float(np.sqrt(np.nanmean(v**2))) for k, v in columns if not np.isnan(v).all()}
 
+    @property
+    def report(self) -> Report:
+        "The figures `params`, `std`, `rmse`, `converged` and `cautions`, and their text."
+        return _report(self)
+
     def interval(self, level: float = 0.95) -> dict[str, tuple[float, float]]:
         "A confidence interval for each constant."
         if not 0 < level < 1:
@@ -77,95 +75,89 @@ class ParameterFit:
 
     def plot(self, max_n: int = 4) -> Any:
         "A figure of the fit and the residuals of each measured output, for `max_n` records."
-        import matplotlib.pyplot as plt
-
-        system, names, shown = self.system, list(self.rmse), self.records[: count("max_n", max_n)]
-        fig, axes = plt.subplots(
-            2 * len(names),
-            len(shown),
-            figsize=(max(6.5, 2.4 * len(shown)), 0.5 + 2.4 * len(names)),
-            height_ratios=[2, 1] * len(names),
-            sharex="col",
-            sharey="row",
-            squeeze=False,
-            layout="constrained",
-        )
-        for k, (record, column) in enumerate(zip(shown, axes.T, strict=True)):
-            time = np.arange(len(record)) * record.dt_in(system.time_unit)
-            for name, top, bottom in zip(names, column[::2], column[1::2], strict=True):
-                channel = system.output_names.index(name)
-                model, error = self.outputs[k][:, channel], self.residuals[k][:, channel]
-                dots: dict[str, Any] = {"c": "0.55", "ms": 2 if len(time) > 200 else 4}
-                top.plot(time, model + error, ".", label="measured", **dots)
-                top.plot(time, model, c="C0", lw=1, label="fitted")
-                bottom.plot(time, error, ".", **dots)
-                bottom.axhline(0, c="C0", lw=1)
-                if k == 0:
-                    unit = f" ({system.units[name]})" if name in system.units else ""
-                    top.set_ylabel(name + unit, parse_math=False)
-                    bottom.set_ylabel("residual")
-            column[0].set_title(PurePath(record.name).name, parse_math=False, fontsize="medium")
-            column[-1].set_xlabel(f"time ({system.time_unit})", parse_math=False)
-        fig.legend(handles=axes[0, 0].lines, loc="outside upper right", ncols=2, frameon=False)
-        return fig
-
-    def _cautions(self) -> list[str]:
-        lines = [
-            f"the data cannot tell {', '.join(group)} apart; fix one, or add an experiment"
-            if len(group) > 1
-            else f"the data do not determine {group[0]}"
-            for group in self.unidentifiable
-        ]
-        if not self.converged:
-            lines.append(
-                "the fit has not converged; raise max_iter, or improve the guess or the bounds"
-            )
-        for name, error in self.rmse.items():
-            channel = self.system.output_names.index(name)
-            errors = np.concatenate([r[:, channel] for r in self.residuals])
-            measured = errors + np.concatenate([y[:, channel] for y in self.outputs])
-            rough = np.diff(errors[~np.isnan(errors)])
-            if (
-                self.params
-                and error > 0.7 * np.nanstd(measured) > 0
-                and np.mean(rough**2) < error**2
-            ):
-                lines.append(
-                    f"the fit explains little of {name}; check the equations, units and guess"
-                )
-        return lines
+        return _plot(self, self.records[: count("max_n", max_n)])
 
     def __repr__(self) -> str:
-        width = max(map(len, self.params), default=0)
-        lines = [
-            f"{name:<{width}} = {value:<12.6g} ± {self.std[name]:.2g}"
-            + " (at a bound)" * (name in self.at_bounds)
-            for name, value in self.params.items()
-        ]
-        lines.append(
-            "RMSE: " + ", ".join(f"{name} {value:.3g}" for name, value in self.rmse.items())
-        )
-        return "\n".join(lines + [f"Caution: {line}" for line in self._cautions()])
+        return repr(self.report)
+
+# %% ../../../nbs/systems/fitting/fit.ipynb #report
+def _cautions(fit: ParameterFit) -> list[str]:
+    lines = [
+        f"the data cannot tell {', '.join(group)} apart; fix one, or add an experiment"
+        if len(group) > 1
+        else f"the data do not determine {group[0]}"
+        for group in fit.unidentifiable
+    ]
+    if not fit.converged:
+        lines += ["the fit has not converged; raise max_iter, or improve the guess or the bounds"]
+    residuals, outputs = np.concatenate(fit.residuals), np.concatenate(fit.outputs)
+    for name, error in fit.rmse.items() if fit.params else ():
+        channel = fit.system.output_names.index(name)
+        errors = residuals[:, channel]
+        smooth = np.mean(np.diff(errors[~np.isnan(errors)]) ** 2) < error**2
+        if smooth and error > 0.7 * np.nanstd(errors + outputs[:, channel]) > 0:
+            lines += [f"the fit explains little of {name}; check the equations, units and guess"]
+    return lines
+
+
+def _report(fit: ParameterFit) -> Report:
+    width, cautions = max(map(len, fit.params), default=0), _cautions(fit)
+    lines = [
+        f"{name:<{width}} = {value:<12.6g} ± {fit.std[name]:.2g}"
+        + " (at a bound)" * (name in fit.at_bounds)
+        for name, value in fit.params.items()
+    ]
+    lines += ["RMSE: " + ", ".join(f"{name} {value:.3g}" for name, value in fit.rmse.items())]
+    lines += [f"Caution: {line}" for line in cautions]
+    figures = {name: getattr(fit, name) for name in ("params", "std", "rmse", "converged")}
+    return Report("", figures | {"cautions": cautions}, lines, headings={})
+
+# %% ../../../nbs/systems/fitting/fit.ipynb #figure
+def _plot(fit: ParameterFit, shown: Sequence[Record]) -> Any:
+    import matplotlib.pyplot as plt
+
+    system, names = fit.system, list(fit.rmse)
+    fig, axes = plt.subplots(
+        2 * len(names),
+        len(shown),
+        figsize=(max(6.5, 2.4 * len(shown)), 0.5 + 2.4 * len(names)),
+        height_ratios=[2, 1] * len(names),
+        sharex="col",
+        sharey="row",
+        squeeze=False,
+        layout="constrained",
+    )
+    for k, (record, column) in enumerate(zip(shown, axes.T, strict=True)):
+        time = np.arange(len(record)) * record.dt_in(system.time_unit)
+        for name, top, bottom in zip(names, column[::2], column[1::2], strict=True):
+            channel = system.output_names.index(name)
+            model, error = fit.outputs[k][:, channel], fit.residuals[k][:, channel]
+            dots: dict[str, Any] = {"c": "0.55", "ms": 2 if len(time) > 200 else 4}
+            top.plot(time, model + error, ".", label="measured", **dots)
+            top.plot(time, model, c="C0", lw=1, label="fitted")
+            bottom.plot(time, error, ".", **dots)
+            bottom.axhline(0, c="C0", lw=1)
+            if k == 0:
+                unit = f" ({system.units[name]})" if name in system.units else ""
+                top.set_ylabel(name + unit, parse_math=False)
+                bottom.set_ylabel("residual")
+        column[0].set_title(PurePath(record.name).name, parse_math=False, fontsize="medium")
+        column[-1].set_xlabel(f"time ({system.time_unit})", parse_math=False)
+    fig.legend(handles=axes[0, 0].lines, loc="outside upper right", ncols=2, frameon=False)
+    return fig
 
 # %% ../../../nbs/systems/fitting/fit.ipynb #arguments
-MAX_SENSITIVITIES = 200_000_000  # measurements × (free constants + states): 1.6 GB for each copy
-
-
 def _bounds(bounds: Mapping[str, Any], free: Sequence[str]) -> np.ndarray:
     known_names("bounds", bounds, free)
     limits = np.tile([-np.inf, np.inf], (len(free), 1))
     for name, pair in bounds.items():
+        row = limits[list(free).index(name)]
         try:
-            low, high = pair
-            low, high = (
-                -np.inf if low is None else float(low),
-                np.inf if high is None else float(high),
-            )
+            row[:] = [side if end is None else end for end, side in zip(pair, row, strict=True)]
         except (TypeError, ValueError):
-            low = high = np.nan
-        if not low < high:
+            row[:] = np.nan
+        if not row[0] < row[1]:
             raise ValueError(f"bounds[{name!r}] must be (low, high) with low < high, got {pair!r}")
-        limits[list(free).index(name)] = low, high
     return limits.T
 
 
@@ -173,9 +165,7 @@ def _initial_states(argument: str, value: Any, names: Sequence[str], n_records: 
     "`[records, n]`, with NaN for each state that `value` leaves open."
     value = row_as_dict(value, names)
     shared = value is None or isinstance(value, Mapping) or np.isscalar(value)
-    shared = shared or all(
-        e is not None and not isinstance(e, Mapping) and not np.ndim(e) for e in value
-    )
+    shared = shared or not any(e is None or isinstance(e, Mapping) or np.ndim(e) for e in value)
     entries = [value] * n_records if shared else [row_as_dict(entry, names) for entry in value]
     if len(entries) != n_records:
         raise ValueError(f"{argument} has {len(entries)} entries for {n_records} records")
@@ -184,39 +174,19 @@ def _initial_states(argument: str, value: Any, names: Sequence[str], n_records: 
         if entry is not None:
             given = list(entry) if isinstance(entry, Mapping) else names
             known_names(argument, given, names)
-            values = list(entry.values()) if isinstance(entry, Mapping) else entry
-            if (array := np.atleast_1d(as_array(argument, values))).shape != (len(given),):
-                raise ValueError(
-                    f"{argument} needs one number for each of {list(given)}, got {entry!r}"
-                )
-            require_finite(argument, array, given)
-            row[[names.index(name) for name in given]] = array
+            row[[*map(names.index, given)]] = as_channels(argument, entry, given, "", finite=True)
     return states
 
-
-def _signal_sizes(y: np.ndarray) -> np.ndarray:
-    sizes = np.ones(y.shape[1])
-    for i, column in enumerate(y.T):
-        if len(values := column[~np.isnan(column)]):
-            sizes[i] = max(values.std(), 1e-4 * np.abs(values).max()) or 1.0
-    return sizes
+# %% ../../../nbs/systems/fitting/fit.ipynb #size
+MAX_SENSITIVITIES = 200_000_000  # measurements × (free constants + states): 1.6 GB for each copy
 
 
-def _noise_levels(
-    noise_std: Mapping[str, float], names: Sequence[str], y: np.ndarray
-) -> np.ndarray:
-    known_names("noise_std", noise_std, names)
-    measured = [name for name, column in zip(names, y.T, strict=True) if not np.isnan(column).all()]
-    if missing := [name for name in measured if name not in noise_std]:
-        raise ValueError(f"noise_std lacks {missing}; give every measured output, or none")
-    return np.array([positive(f"noise_std[{name!r}]", noise_std.get(name, 1)) for name in names])
-
-
-def _check_size(task: FitTask, y: np.ndarray, records: Sequence[Record]) -> None:
-    for run, record in zip(task.runs, records, strict=True):
-        if np.isnan(run.y).all():
-            raise ValueError(f"{record.name} has no measurements: every value of y is NaN")
-    n_values = np.count_nonzero(~np.isnan(y))
+def _check_size(task: FitTask, records: Sequence[Record]) -> None:
+    counts = [np.count_nonzero(~np.isnan(run.y)) for run in task.runs]
+    if 0 in counts:
+        name = records[counts.index(0)].name
+        raise ValueError(f"{name} has no measurements: every value of y is NaN")
+    n_values = sum(counts)
     n_unknown = len(task.free) + sum(np.isnan(run.known).sum() for run in task.runs)
     if task.free and n_values <= n_unknown:
         raise ValueError(
@@ -228,8 +198,17 @@ def _check_size(task: FitTask, y: np.ndarray, records: Sequence[Record]) -> None
             f"{MAX_SENSITIVITIES:,}; fit a part of the data, such as record[:100_000]"
         )
 
-# %% ../../../nbs/systems/fitting/fit.ipynb #fit
-def _report(solution: Solution, records: list[Record]) -> ParameterFit:
+
+def _noise_levels(noise_std: Mapping[str, float], task: FitTask) -> np.ndarray:
+    names, y = task.system.output_names, np.concatenate([run.y for run in task.runs])
+    known_names("noise_std", noise_std, names)
+    measured = [name for name, column in zip(names, y.T, strict=True) if not np.isnan(column).all()]
+    if missing := [name for name in measured if name not in noise_std]:
+        raise ValueError(f"noise_std lacks {missing}; give every measured output, or none")
+    return np.array([positive(f"noise_std[{name!r}]", noise_std.get(name, 1)) for name in names])
+
+# %% ../../../nbs/systems/fitting/fit.ipynb #finish
+def _result(solution: Solution, records: list[Record]) -> ParameterFit:
     shooting, trial, converged = solution
     task, theta = shooting.task, trial.point.theta
     params = dict(zip(task.free, theta.tolist(), strict=True))
@@ -244,7 +223,7 @@ def _report(solution: Solution, records: list[Record]) -> ParameterFit:
             f"or give bounds or x0_guess. With {params}, {cause}"
         )
     covariance, groups = assess(shooting, trial)
-    system, states = task.system.with_params(**params), shooting.trajectories(trial.point)
+    system, states = task.system_at(theta), shooting.trajectories(trial.point)
     outputs = [system.observe(x, run.u) for x, run in zip(states, task.runs, strict=True)]
     margin = np.minimum(theta - task.lower, task.upper - theta) / np.hypot(theta, task.knee)
     return ParameterFit(
@@ -253,7 +232,7 @@ def _report(solution: Solution, records: list[Record]) -> ParameterFit:
         dict(zip(task.free, np.sqrt(np.diag(covariance)).tolist(), strict=True)),
         covariance,
         [tuple(task.free[i] for i in group) for group in groups],
-        [task.free[i] for i in np.flatnonzero(margin < 1e-9)],
+        [task.free[i] for i in np.flatnonzero(margin < 1e-12)],
         converged,
         task.hold,
         records,
@@ -262,7 +241,7 @@ def _report(solution: Solution, records: list[Record]) -> ParameterFit:
         [run.y - y for run, y in zip(task.runs, outputs, strict=True)],
     )
 
-
+# %% ../../../nbs/systems/fitting/fit.ipynb #fit
 def fit_parameters(
     system: System,  # its values of the free constants are the first guess
     records: Record | Sequence[Record],
@@ -272,7 +251,7 @@ def fit_parameters(
     bounds: Mapping[str, Any] | None = None,  # name -> (low, high); None leaves a side open
     x0: Any = None,  # known initial states: [n], or a dict of some; or a list, one for each record
     x0_guess: Any = None,  # likewise, but only a first guess
-    noise_std: Mapping[str, float] | None = None,  # weights by output; by default estimated
+    noise_std: Mapping[str, float] | None = None,  # each sensor's noise; by default estimated
     n_attempts: int = 16,  # the most searches from different beginnings
     max_iter: int = 100,  # in each descent
     solver: Mapping[str, Any] | None = None,  # rtol, atol, method or max_steps of `simulate`
@@ -285,15 +264,10 @@ def fit_parameters(
         raise TypeError("records must be a Record, or a list of at least one; see read_record")
     if isinstance(free, Mapping):
         raise TypeError("free must list names; give guesses by with_params, and limits by bounds=")
-    free = tuple(
-        dict.fromkeys(
-            system.param_names if free is None else [free] if isinstance(free, str) else free
-        )
-    )
+    free = [free] if isinstance(free, str) else system.param_names if free is None else free
+    free = tuple(dict.fromkeys(free))
     known_names("free", free, system.param_names)
     known_names("solver", solver or {}, ["rtol", "atol", "method", "max_steps"])
-    lower, upper = _bounds(bounds or {}, free)
-    guess = np.clip([system.params[name] for name in free], lower, upper)
     known = _initial_states("x0", x0, system.state_names, len(records))
     guessed = _initial_states("x0_guess", x0_guess, system.state_names, len(records))
     channels = system.input_names, system.output_names
@@ -301,18 +275,14 @@ def fit_parameters(
         Run(*record.match(*channels, partial=True), record.dt_in(system.time_unit), start)
         for record, start in zip(records, known, strict=True)
     ]
-    y = np.concatenate([run.y for run in runs])
-    knee = np.where(guess == 0, 1.0, 1e-3 * np.abs(guess))
     hold = one_of("hold", hold, ("zoh", "foh"))
-    task = FitTask(
-        system, free, runs, hold, lower, upper, knee, _signal_sizes(y), dict(solver or {})
-    )
-    _check_size(task, y, records)
-    noise = None if noise_std is None else _noise_levels(noise_std, system.output_names, y)
+    task = make_task(system, free, runs, hold, _bounds(bounds or {}, free), solver)
+    _check_size(task, records)
+    noise = None if noise_std is None else _noise_levels(noise_std, task)
     effort = count("n_attempts", n_attempts), count("max_iter", max_iter)
     with np.errstate(all="ignore"):  # wild trial points overflow, and are then refused
-        solution = search(task, guess, np.where(np.isnan(known), guessed, known), noise, *effort)
-        fit = _report(solution, records)
-    for caution in fit._cautions():
+        solution = search(task, np.where(np.isnan(known), guessed, known), noise, *effort)
+        fit = _result(solution, records)
+    for caution in fit.report.cautions:
         warnings.warn(caution, stacklevel=2)
     return fit

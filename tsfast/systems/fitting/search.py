@@ -9,7 +9,7 @@ __all__ = ['first_length', 'Solution', 'search']
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def first_length(runs: list[Run]) -> int:
 # %% ../../../nbs/systems/fitting/search.ipynb #starts
 def _first_trial(shooting: Shooting, theta: np.ndarray, x0_guess: np.ndarray) -> Trial:
     task, (low, high) = shooting.task, shooting.task.system.state_range.T
-    system = task.system.with_params(**dict(zip(task.free, theta, strict=True)))
+    system = task.system_at(theta)
     middle, priors = (low + high) / 2, []
     for run, x0 in zip(task.runs, x0_guess, strict=True):
         x = np.tile(np.where(np.isnan(x0), middle, x0), (len(run.y), 1))
@@ -80,12 +80,9 @@ def _find_knees(shooting: Shooting, trial: Trial) -> None:
         moved = theta.copy()
         moved[column] += size if task.upper[column] > theta[column] else -size
         moved = np.clip(moved, task.lower, task.upper)
-        change = (
-            shooting.predict(Point(moved, trial.point.starts)) - trial.predicted
-        ) * shooting.unit
-        return float(
-            np.abs(np.nan_to_num(change, nan=1.0))[~np.isnan(trial.predicted)].max(initial=0)
-        )
+        change = shooting.predict(Point(moved, trial.point.starts)) - trial.predicted
+        shares = np.nan_to_num(np.abs(change) * shooting.unit, nan=1.0)
+        return float(shares[~np.isnan(trial.predicted)].max(initial=0))
 
     for column, value in enumerate(np.abs(theta)):
         if value == 0 or effect(column, value) < 1e-5:
@@ -137,10 +134,8 @@ def _climb(shooting: Shooting, trial: Trial, max_iter: int, to_beat: float) -> S
             trial = evaluate(shooting, trial.point)
 
 # %% ../../../nbs/systems/fitting/search.ipynb #attempts
-def _attempts(
-    task: FitTask, guess: np.ndarray, found: list[tuple[float, Solution]]
-) -> Iterator[tuple[int, np.ndarray]]:
-    length, whole = first_length(task.runs), max(len(run.y) for run in task.runs)
+def _attempts(task: FitTask, found: list[tuple[float, Solution]]) -> Iterator[tuple[int, Any]]:
+    guess, length, whole = task.guess, first_length(task.runs), max(len(run.y) for run in task.runs)
     lengths = list(dict.fromkeys(max(length // part, 2) for part in (1, 4, 20)))
     yield from ((length, guess) for length in lengths)
     strides = np.sqrt(2 + np.arange(len(guess)) * np.e)
@@ -176,10 +171,9 @@ def _only_noise_left(solution: Solution) -> bool:
             return False
     return True
 
-
+# %% ../../../nbs/systems/fitting/search.ipynb #search
 def search(
     task: FitTask,
-    guess: np.ndarray,  # [p]
     x0_guess: np.ndarray,  # [runs, n], NaN where there is none
     noise: np.ndarray | None,  # [q]; None estimates each channel's noise from its residuals
     n_attempts: int,
@@ -188,8 +182,8 @@ def search(
     "The best minimum found, polished at a tight solver tolerance."
     half_range = np.ptp(task.system.state_range, axis=1) / 2
     found: list[tuple[float, Solution]] = []
-    for length, theta in itertools.islice(_attempts(task, guess, found), n_attempts):
-        limited = task if theta is guess else _with_step_limit(task, found[0][1])
+    for length, theta in itertools.islice(_attempts(task, found), n_attempts):
+        limited = task if theta is task.guess else _with_step_limit(task, found[0][1])
         shooting = Shooting(limited, length, half_range, task.spread if noise is None else noise)
         trial = _first_trial(shooting, theta, x0_guess)
         # The data may leave the working ranges.

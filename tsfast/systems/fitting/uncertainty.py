@@ -13,7 +13,7 @@ from scipy.ndimage import uniform_filter1d
 from scipy.sparse.csgraph import connected_components
 
 from .descent import Trial, eliminate
-from .shooting import Shooting
+from .shooting import Shooting, jacobian
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #burg
 def noise_filter(series: list[np.ndarray], max_order: int = 30) -> np.ndarray:
@@ -28,10 +28,8 @@ def noise_filter(series: list[np.ndarray], max_order: int = 30) -> np.ndarray:
         if not power > 0:
             break
         reflection = np.clip(-2 * sum(f @ b for f, b in pairs) / power, -1 + 1e-9, 1 - 1e-9)
-        forward, backward = (
-            [f + reflection * b for f, b in pairs],
-            [b + reflection * f for f, b in pairs],
-        )
+        forward = [f + reflection * b for f, b in pairs]
+        backward = [b + reflection * f for f, b in pairs]
         polynomial = np.r_[polynomial, 0] + reflection * np.r_[0, polynomial[::-1]]
         criterion += n * np.log1p(-(reflection**2)) + np.log(n)
         if criterion < least:
@@ -108,7 +106,7 @@ def assess(shooting: Shooting, trial: Trial) -> Uncertainty:
         return Uncertainty(np.empty((0, 0)), [])
     reduced = []
     for multiple in (2, 1):
-        by_theta, by_starts = shooting.jacobian(trial.point, trial.predicted, central=multiple)
+        by_theta, by_starts = jacobian(shooting, trial.point, trial.predicted, central=multiple)
         reduced.append(eliminate(by_theta, by_starts, 0)[0])
     size = np.linalg.norm(by_theta[data], axis=0)
     idle = size * np.hypot(theta, shooting.task.knee) < 1e-12 * shooting.heft**0.5
