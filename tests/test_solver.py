@@ -262,3 +262,13 @@ def test_only_states_that_can_grow_back_are_followed_below_atol():
     _, ignored = system.step([0, 1], [-60], 1, method="stiff", atol=5e-10)
     assert 1e-20 < lag < 1e-9 and 1e-20 < ignored < 1e-9
     assert abs(pest / np.exp(-60) - 1) < 1e-3
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6])
+def test_a_narrow_crest_of_a_surface_is_no_boundary(rtol):
+    system = System(
+        lambda x, u, p: {"s": 1, "a": sp.tanh(sp.sin(25 * x.s) - 0.9999)},
+        {"s": (0, 10), "a": (-10, 0)},
+    )
+    x = system.simulate(STARTS * [0.1, 0], dt=0.01, n_samples=1000, rtol=rtol)
+    np.testing.assert_allclose(x[:, -1, 0], 0.1 * STARTS[:, 0] + 9.99, rtol=1e-12)

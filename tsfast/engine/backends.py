@@ -46,25 +46,14 @@ _TORCH = {
 }
 
 
-def evaluate_torch(graph: Graph, x: Tensor, u: Tensor, p: Sequence[Tensor | float]) -> Tensor:
-    "`graph` on `x [..., n]`, `u [..., m]` and a tensor or float for each parameter, all broadcast."
-    branches = any(node[0] == "where" for node in graph.nodes)
-
-    def tensor(value: Any) -> Tensor:
-        return value if isinstance(value, Tensor) else x.new_full((), value)
-
-    def apply(op: str, *args: Any) -> Any:  # arithmetic leaves plain numbers plain, which is quick
-        if op in ARITHMETIC and (op != "div" or isinstance(args[1], float) and args[1] != 0):
-            return ARITHMETIC[op](*args)
-        if op == "div" and branches:
-            return _within(tensor(args[1]) != 0, lambda b, a: a / b, *map(tensor, args[::-1]))
-        return _TORCH[op](*map(tensor, args))
-
-    operations: dict[str, Any] = {op: partial(apply, op) for op in ARITY} | {"const": float}
+def evaluate_torch(graph: Graph, x: Tensor, u: Tensor, p: Sequence[Tensor]) -> Tensor:
+    "`graph` on `x [..., n]`, `u [..., m]` and one tensor for each parameter, all broadcast."
+    operations = _TORCH | {"const": partial(x.new_full, ())}
+    if any(node[0] == "where" for node in graph.nodes):
+        operations["div"] = lambda a, b: _within(b != 0, lambda b, a: a / b, b, a)
     results = graph.evaluate(operations, x.unbind(-1), u.unbind(-1), p)
-    shapes = (value.shape for value in p if isinstance(value, Tensor))
-    shape = torch.broadcast_shapes(x.shape[:-1], u.shape[:-1], *shapes)
-    return torch.stack([tensor(result).expand(shape) for result in results], dim=-1)
+    shape = torch.broadcast_shapes(x.shape[:-1], u.shape[:-1], *(value.shape for value in p))
+    return torch.stack([result.expand(shape) for result in results], dim=-1)
 
 # %% ../../nbs/engine/backends.ipynb #latex-backend
 def _number(value: float) -> sympy.Expr:

@@ -86,12 +86,16 @@ def _regrowth_ratio(problem: Problem, step: Step, share: float) -> float:
 def _land(problem: Problem, step: Step, j: int, i: int) -> float:
     "Put `new` in `spare[0]` and move its state `i` onto surface `j`. Returns what is left of w."
     point, w, guess, value = copy(step.new, step.spare[0]), step.w[2], step.x[i], step.w[1, j]
+    near, far = np.nan, step.new[i]  # on either side of the surface, once both are known
     for _ in range(12):
         before, point[i] = point[i], guess
         call(problem.surfaces, point, step.u[2], step.p, w)
         if w[j] == 0 or w[j] == value:
             break
+        near, far = (near, guess) if (w[j] < 0) == (step.w[1, j] < 0) else (guess, far)
         guess, value = guess - w[j] * ((guess - before) / (w[j] - value)), w[j]
+        if (guess - near) * (guess - far) > 0:  # it would leave for another root
+            guess = (near + far) / 2
     return w[j]
 
 
@@ -165,12 +169,13 @@ def _may_cross(problem: Problem, step: Step, h: float, j: int) -> bool:
     regular = _is_finite(problem.extended, point, step, flow) and left == 0
     if not regular and _is_pole(problem.extended, step, i):
         return False
+    part = min(max(1e-4, 1e5 * EPSILON * abs(point[i] / (new[i] - x[i]))), 1.0)  # above rounding
     for other in range(len(x)):
-        ahead[other] = point[other] + h * flow[other]
+        ahead[other] = point[other] + part * h * flow[other]
     for other in range(u.shape[1]):
-        u[3, other] = u[2, other] + h * u[1, other]
+        u[3, other] = u[2, other] + part * h * u[1, other]
     call(problem.surfaces, ahead, u[3], p, w[2])
-    if not -np.inf < (w[2, j] - left) / change < 1e-3:  # the flow carries on
+    if not -np.inf < (w[2, j] - left) / change < 1e-3 * part:  # the flow carries on
         return True
     # A state that is leaving the surface would be held there for good; a shorter step frees it.
     leaving = w[0, j] == 0 and k[0, i] != 0 and h > 1e-13 * problem.dt
