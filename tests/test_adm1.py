@@ -53,18 +53,14 @@ def test_equations_match_the_reference_points(reference, convert):
 
 
 @pytest.mark.recordings
-def test_the_blended_feed_and_the_settled_gas_match_the_reference_points(reference):
+def test_the_inflow_and_the_settled_gas_match_the_reference_points(reference):
     points = reference["points"]
     x = torch.tensor(points["x"][:])
     params = Adm1TorchParams.from_adm1(PLANT, points["feed"][:])
     assert_allclose(params.q_ad, points["q_ad"], 1e-10)
-    assert_allclose(torch.stack(params.s_in, -1), points["s_in"], 1e-10)
     pressures, flows = quasi_steady_gas(x, PLANT.params)
     assert_allclose(pressures, points["quasi_steady_pressures"])
     assert_allclose(flows, points["quasi_steady_flows"])
-    blended, u = params.driven()
-    error = blended.rhs(x, u, kinetics(points)).numpy() - points["rhs"]
-    assert (np.abs(error) <= 1e-9 * points["rhs_scale"][:]).all()
 
 
 @pytest.mark.parametrize("mode", MODES)

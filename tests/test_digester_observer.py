@@ -12,9 +12,7 @@ import tsfast
 from tsfast.observer import (
     Adm1Observer,
     Adm1TorchParams,
-    InputSpec,
     MeasurementDataset,
-    PinnData,
     PinnSmoother,
     SlidingWindowObserver,
     TorchObservationModel,
@@ -27,9 +25,10 @@ from tsfast.observer import (
     quasi_steady_gas,
     stack_estimates,
 )
+from tsfast.observer.digester.datasets import Features
 from tsfast.systems import System, adm1, pendulum
 
-FEEDS = [InputSpec("maize", 0, 4.7), InputSpec("manure", 1, 4.0)]
+FEEDS = dict(zip(adm1().input_names[:2], [4.7, 4.0], strict=True))
 SAVED = Path(__file__).parents[1] / "test_data" / "saved" / "v1"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -41,7 +40,9 @@ def data():
 
 @pytest.fixture(scope="module")
 def sensors(data):
-    return TorchObservationModel(data.channel_names, [10, 5, 0.02], data.params, False, True)
+    return TorchObservationModel(
+        data.layout.sensors, [10, 5, 0.02], data.params, quasi_steady_gas=True
+    )
 
 
 def blank(data, **options):
@@ -61,14 +62,14 @@ def trained(_trained):
 
 
 def stream(data, k=0):
-    return data.measurements[k], (data.features[k] * data.feat_std + data.feat_mean)[:, 3:]
+    return data.measurements[k], data.feed[k]
 
 
 def record(data, order=(0, 1), gain=(1.1, 1, 1)):
     "The first sequence from a plant whose gas meter reads high, with every channel named."
     y, u = stream(data)
-    feeds = {data.input_names[k]: u[:, k] for k in order}
-    return tsfast.Record(feeds, y * gain, 1, y_names=data.channel_names, time_unit="h")
+    feeds = {data.layout.feeds[k]: u[:, k] for k in order}
+    return tsfast.Record(feeds, y * gain, 1, y_names=data.layout.sensors, time_unit="h")
 
 
 def predict(observer, features):
@@ -83,7 +84,7 @@ def same_weights(a, b):
 def test_the_headspace_is_settled(data):
     features = torch.tensor(data.features[:1])
     x = blank(data, dtype=torch.float64)(features)
-    settled = quasi_steady_gas(x, data.params.values())[0]
+    settled = quasi_steady_gas(x, data.params.system.params)[0]
     torch.testing.assert_close(x[..., 37:], settled, rtol=1e-3, atol=0)
     assert not torch.equal(blank(data, dtype=torch.float64, gas_n_iter=1)(features), x)
     with pytest.raises(ValueError, match=r"x_ref .*\[41\]"):
@@ -91,13 +92,10 @@ def test_the_headspace_is_settled(data):
 
 
 def test_a_dataset_on_the_users_own_plant():
-    plants = {"small": adm1(V_liq=600), "hot": adm1(temperature=320)}
-    options = {"plant_builder": lambda: plants, "digester_id": "hot", "sensors": ["VFA", "ts"]}
-    own = generate_observer_dataset(
-        2, FEEDS, dt_hours=6, init_sigma=0, feed_range=(1, 1), **options
-    )
+    hot, options = adm1(temperature=320), {"init_sigma": 0, "feed_range": (1, 1), "dt_hours": 6}
+    own = generate_observer_dataset(2, FEEDS, system=hot, noise_std={"VFA": 1, "TS": 1}, **options)
     assert own.features.shape == (2, 17, 4) and abs(own.features).max() < 5
-    assert own.params.system.params == plants["hot"].params
+    assert own.params.system.params == hot.params
     np.testing.assert_allclose(own.states[0, 0], own.x_ref, rtol=1e-6)
 
 
@@ -129,9 +127,11 @@ def training_batches(data, **options):
 
 
 def test_noise_is_fresh_in_raw_units_and_spares_the_feed(data):
-    one = replace(data, features=data.features[[0] * 12], states=data.states[[0] * 12])
+    one = replace(
+        data, **{k: getattr(data, k)[[0] * 12] for k in ("measurements", "feed", "states")}
+    )
     first, second = training_batches(one, noise_std=[50, 25, 0.1], gaps=False)
-    noise = (first - one.features) * data.feat_std
+    noise = (first - one.features) * data.layout.std
     np.testing.assert_allclose(noise.std((0, 1)), [50, 25, 0.1, 0, 0], rtol=0.1, atol=1e-6)
     assert (first != second)[..., :3].all()
 
@@ -164,21 +164,16 @@ def test_patience_stops_early_and_the_best_weights_return(data, trained):
 
 def test_a_validation_set_is_read_with_the_training_statistics_and_order(data):
     order = [0, 1, 2, 4, 3]
-    other = replace(
-        data,
-        features=data.features[..., order] / 2,
-        feat_mean=data.feat_mean[order],
-        feat_std=data.feat_std[order] * 2,
-        input_names=data.input_names[::-1],
-    )
+    sensors, feeds, mean, std = data.layout
+    layout = Features(sensors, feeds[::-1], mean[order], 2 * std[order])
+    other = replace(data, feed=data.feed[..., ::-1], layout=layout)
     a, b = (pretrain_observer(blank(data), data, val_dataset=v, epochs=1) for v in (data, other))
     assert len(a.train_idx) == 12 and a.best_val == pytest.approx(b.best_val)
 
 
 @pytest.mark.parametrize("options", [{}, {"lambda_phys": 0}, {"lambda_meas": 0, "res_clip": 1}])
 def test_training_without_states_from_random_weights(data, sensors, options):
-    logs = MeasurementDataset.from_observer_dataset(data)
-    result = pretrain_observer_selfsup(blank(data), logs, sensors, epochs=4, lr=1e-3, **options)
+    result = pretrain_observer_selfsup(blank(data), data, sensors, epochs=4, lr=1e-3, **options)
     assert np.isfinite(result.history["train"]).all()
     assert result.history["val"][-1] < result.history["val"][0]
 
@@ -186,7 +181,7 @@ def test_training_without_states_from_random_weights(data, sensors, options):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_sim2real_in_float64_with_a_log_of_its_own_statistics(data, sensors, device):
     y, feed = stream(data)
-    known = {"params": data.params, "x_ref": data.x_ref, "channel_names": data.channel_names}
+    known = {"params": data.params, "x_ref": data.x_ref, "channel_names": data.layout.sensors}
     log = MeasurementDataset.from_real(y * [1.1, 1, 1], feed, dt_hours=1, **known)
     observer = blank(data, dtype=torch.float64).to(device)
     first, second = pretrain_observer_sim2real(
@@ -210,16 +205,17 @@ def test_finetuning_masks_missing_readings_and_the_anchor_holds_it_back(data, se
 @pytest.mark.parametrize("n_feeds", [2, 5])
 def test_the_physics_gets_each_feed_by_its_name(n_feeds):
     plant = adm1("pyadm1ode")
-    specs = [InputSpec(f"silo {k}", k, 1.0 + k) for k in range(n_feeds)][::-1]
-    data = generate_observer_dataset(1, specs, duration_days=1, feed_range=(1, 1))
-    sensors = TorchObservationModel.from_adm1(plant, data.channel_names)
+    feed = {name: 1.0 + k for k, name in enumerate(plant.input_names[:n_feeds])}
+    data = generate_observer_dataset(1, feed, duration_days=1, feed_range=(1, 1))
+    data = data.with_layout(data.layout._replace(feeds=list(feed)[::-1]))
+    sensors = TorchObservationModel.from_adm1(plant, dict.fromkeys(data.layout.sensors, 1))
     network = Adm1Observer(data.params, data.x_ref, 3 + n_feeds, 4, seed=0, dtype=torch.float64)
     options = {"epochs": 1, "lambda_meas": 0}
 
     # The data set's own params hold its constant feed, in the plant's order.
     window = data.features[0], sensors, data.measurements[0], 1 / 24
     right = finetune_observer(deepcopy(network), *window, params=data.params, **options)["phys"][0]
-    logs = MeasurementDataset.from_observer_dataset(data, params=sensors.params)
+    logs = replace(data, params=sensors.params)
     learned = deepcopy(network)
     offline = pretrain_observer_selfsup(learned, logs, sensors, **options).history["train"][0]
     assert offline == pytest.approx(right, rel=1e-6)
@@ -229,8 +225,13 @@ def test_the_physics_gets_each_feed_by_its_name(n_feeds):
 
 def test_a_record_in_any_order_adapts_as_standardised_features_do(data, sensors, trained):
     log, options = record(data), {"epochs": 3, "force": True}
-    params = data.params.with_feed(np.pad(log.u, [(0, 0), (0, 3)]))
-    window = data.normalize(np.hstack([log.y, log.u])), sensors, log.y, 1 / 24
+    params = replace(data.params, feed=np.pad(log.u, [(0, 0), (0, 3)]))
+    window = (
+        (np.hstack([log.y, log.u]) - data.layout.mean) / data.layout.std,
+        sensors,
+        log.y,
+        1 / 24,
+    )
     expected = finetune_observer(deepcopy(trained), *window, params=params, **options)["loss"]
     for given in (log, record(data, order=(1, 0))):
         got = finetune_observer(deepcopy(trained), given, sensors, **options)["loss"]
@@ -241,7 +242,7 @@ def test_a_record_in_any_order_adapts_as_standardised_features_do(data, sensors,
 
 def test_logs_that_do_not_suit_are_refused_by_name(data, sensors, trained):
     log, bare = record(data), tsfast.pretrained("adm1-observer").network
-    five = TorchObservationModel.from_adm1(adm1(), ["Q_gas", "Q_ch4", "Q_co2", "pH", "TS"])
+    five = TorchObservationModel.from_adm1(adm1(), dict.fromkeys(adm1().output_names[:5], 1))
     mistakes = {
         "expected the sensors and feeds": (trained, record(data, order=[0]), sensors),
         "must share one": (trained, [log, log[:9]], sensors),
@@ -256,8 +257,10 @@ def test_logs_that_do_not_suit_are_refused_by_name(data, sensors, trained):
         SlidingWindowObserver(bare, five)
     with pytest.raises(ValueError, match="41 states and the constants"):
         Adm1TorchParams.from_adm1(pendulum())
-    with pytest.raises(ValueError, match="the name and the index"):
-        generate_observer_dataset(1, [InputSpec(adm1().input_names[1], 0, 5.0)])
+    with pytest.raises(ValueError, match="unknown name 'maize'"):
+        generate_observer_dataset(1, {"maize": 5.0})
+    with pytest.raises(ValueError, match="unknown name 'lambda_physics'"):
+        finetune_observer(trained, log, sensors, lambda_physics=1)
 
 
 def test_a_digester_with_renamed_states_gives_the_same_numbers():
@@ -267,14 +270,15 @@ def test_a_digester_with_renamed_states_gives_the_same_numbers():
         return System.from_saved(saved)
 
     def numbers(plant, real):
-        data = generate_observer_dataset(4, FEEDS, plant_builder=lambda: plant, duration_days=1)
+        data = generate_observer_dataset(4, FEEDS, system=plant, duration_days=1)
         network = Adm1Observer.from_adm1(plant, data.x_ref, 5, hidden=4, seed=0)
         pretrain_observer(network, data, epochs=2)
         sensors = TorchObservationModel.from_adm1(real, {"Q_gas": 10, "Q_ch4": 5, "pH": 0.02})
         online = SlidingWindowObserver(network, sensors, finetune_every=25, finetune_epochs=2)
-        smoother = PinnSmoother(plant, sensors, data.x_ref, seed=0)
-        smoother.fit(data.time, data.measurements[0], 0, 1, 5, epochs=3, u=[4.7, 4, 0, 0, 0])
-        return *stack_estimates(online.run(record(data))), smoother.estimate(data.time).state
+        smoother = PinnSmoother(plant, sensors.sensors, data.x_ref, seed=0)
+        time = np.arange(25) / 24
+        smoother.fit(time, data.measurements[0], 0, 1, 5, epochs=3, u=[4.7, 4, 0, 0, 0])
+        return *stack_estimates(online.run(record(data))), smoother.estimate(time).state
 
     plants = adm1("pyadm1ode"), adm1("balanced")
     np.testing.assert_array_equal(numbers(*map(renamed, plants)), numbers(*plants))
@@ -340,6 +344,7 @@ def test_a_version_1_observer_finetunes_on_the_window_that_it_was_saved_with():
     online.finetune_every, online.finetune_epochs, online.finetune_kwargs = 4, 3, {"force": True}
     estimate = online.step([1000, 500, 7.5], 4.7)
     assert estimate.finetuned and online.window == 4
+    assert online.obs_model.params.q_ad == pytest.approx(4.14494168518371)
     np.testing.assert_allclose(estimate.state[[6, 27]], [0.42003616, 2.89423356], rtol=1e-5)
 
 
@@ -348,8 +353,8 @@ def test_a_finetuning_observer_resumes_exactly(data, sensors, trained, tmp_path,
     online = SlidingWindowObserver(
         trained,
         sensors,
-        data.feat_mean,
-        data.feat_std,
+        data.layout.mean,
+        data.layout.std,
         window_hours=12,
         finetune_every=5,
         finetune_epochs=2,
@@ -374,21 +379,3 @@ def test_an_adm1_observer_is_saved_with_its_feed(data, trained, tmp_path):
     assert loaded.params.q_ad == data.params.q_ad
     assert torch.equal(loaded(features), trained(features))
     np.testing.assert_equal(loaded.layout, data.layout)
-
-
-def test_a_split_is_stratified_and_comes_back_from_its_file(tmp_path):
-    small = {"per_group_train": 1, "per_group_val": 1, "per_group_test": 1}
-    options = {"burnin_days": 2, "feature_spec": ["pH", "Q_gas"]}
-    data = PinnData.build(seed=5, val_frac=0.5, **small, **options)
-    assert len(set(data.series("train").modes)) == 4
-    assert not set(data.members["train"]) & set(data.members["val"])
-    data.save_split(tmp_path / "split.json")
-    again = PinnData.build(split_file=tmp_path / "split.json", **options)
-    np.testing.assert_array_equal(again.features("train"), data.features("train"))
-    assert data.observer_dataset(window=100, n_random=3).features.shape == (12, 100, 7)
-    assert data.measurement_dataset("train", window=1000, stride=300).n_sequences == 8
-
-    one = data.smoother_inputs("train", days=1)[0]
-    smoother = PinnSmoother(one.params, data.obs_model(), one.x_prior, one.x_scale)
-    loss = smoother.fit(one.obs_times, one.obs_values, 0, 1, 10, epochs=10, u=one.u)["loss"]
-    assert loss[-1] < loss[0]

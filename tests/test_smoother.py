@@ -1,4 +1,4 @@
-"""The PINN smoother: its options, its digester forms, and bad input."""
+"""The PINN smoother: its options, its error bars, and bad input."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 from sympy import exp, log
 
-from tsfast.observer import (
-    Adm1TorchParams,
-    PinnSmoother,
-    TorchObservationModel,
-    benchmark_split,
-    score,
-)
+from tsfast.observer import PinnSmoother, benchmark_split, score
 from tsfast.systems import Coordinates, System, adm1, operating_point
 
 PLANT = adm1("pyadm1ode")
@@ -58,49 +52,41 @@ def test_dropout_gives_repeatable_bands_and_leaves_the_global_generator_alone():
         smoother.fit(TIME, READINGS, 0, 200, n_collocation=10, epochs=10)
         estimates.append(smoother.estimate(TIME, mc_samples=8))
     assert_allclose(estimates[0].std, estimates[1].std)
-    assert estimates[0].std.min() > 0 == smoother.estimate(TIME).std.max()
+    assert (estimates[0].std > smoother.estimate(TIME).std).all()
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_physics_weight_and_scaling_act_on_the_residual():
-    def physics(**options):
-        return small(**options).fit(TIME, READINGS, 0, 200, 5, epochs=1)["phys"][0] / 300
+def test_with_exact_equations_the_band_is_that_of_least_squares():
+    smoother = small(lambda_phys=1e12)
+    smoother.fit(TIME, READINGS, 0, 200, n_collocation=len(TIME), epochs=1)
+    shape = np.exp(-TIME / 100)
+    expected = shape / np.sqrt(1 / 30**2 + (shape**2).sum() / 0.5**2)
+    assert_allclose(smoother.estimate(TIME).std[:, 0], expected, rtol=1e-4)
 
-    f = DECAY.rhs([345, 4e-4]) / [30, 5e-4]
-    assert_allclose(physics(physics_scaling="state", physics_weight=[1, 0]), f[0] ** 2 / 2)
-    assert_allclose(physics(physics_scaling="rate", rate_floor=0.05), (f[0] ** 2 / 0.05**2 + 1) / 2)
-    assert physics(lambda_phys=0) == 0
+
+def test_the_default_band_holds_the_truth_and_widens_in_a_forecast():
+    smoother, times = small(), np.linspace(0, 260, 53)
+    smoother.fit(TIME, np.random.default_rng(0).normal(READINGS, 0.5), 0, 260, 40, epochs=300)
+    estimate, excess = smoother.estimate(times), 50 * np.exp(-times / 100)
+    error = estimate.state - np.c_[300 + excess, 1e-5 * excess / 0.99]
+    assert np.mean(abs(error) < 2 * estimate.std) > 0.95
+    assert 0.1 < estimate.std[20, 0] < 0.6 < estimate.std[-1, 0]
 
 
 def test_beats_doing_nothing_on_the_digester_with_a_sane_ph(series):
     prior, y, u = operating_point(PLANT), series.measurements[0, ::4], series.noisy_feed[0, ::4]
     smoother = PinnSmoother(PLANT, NOISE, prior, seed=0)
     smoother.fit(series.time[::4], y, 0, 30, n_collocation=60, epochs=150, u=u)
-    ours = score(series, smoother.estimate(series.time).state[None])
+    estimate = smoother.estimate(series.time)
+    ours = score(series, estimate.state[None], estimate.std[None])
+    print(
+        ours.coverage,
+        ours.overall,
+        np.median(estimate.std / abs(estimate.state)),
+        (estimate.std / smoother.x_scale).max(),
+    )
     assert ours.overall < 0.7 * score(series, np.broadcast_to(prior, series.states.shape)).overall
-    assert ours.ph_rms < 0.02
-
-
-@pytest.mark.parametrize("settled", [True, False])
-def test_a_feed_as_u_or_in_the_params_gives_the_same_loss(series, settled):
-    params, feed = Adm1TorchParams.from_adm1(PLANT), series.feed[0, 0]
-    sensors = TorchObservationModel.from_adm1(PLANT, NOISE)
-    options = {"settled": settled, "physics_scaling": "rate", "seed": 0}
-
-    def first_loss(equations, u=None, **more):
-        smoother = PinnSmoother(equations, sensors, operating_point(PLANT), **options, **more)
-        history = smoother.fit(series.time, series.measurements[0], 0, 1, 5, epochs=1, u=u)
-        return history["loss"][0]
-
-    expected = first_loss(PLANT, feed)
-    assert_allclose(first_loss(params.with_feed(feed)), expected, 1e-6)
-    assert_allclose(first_loss(params, feed), expected, 1e-6)
-    assert abs(first_loss(params.with_feed(3 * feed)) / expected - 1) > 1e-3
-
-    def params_at(times):
-        return params.with_feed(np.tile(feed, (len(times), 1)))
-
-    assert_allclose(first_loss(params, params_at=params_at), expected, 1e-6)
+    assert ours.ph_rms < 0.02 and ours.coverage > 0.75
 
 
 def test_a_positive_state_leaves_a_prior_of_zero_and_stays_above_it():

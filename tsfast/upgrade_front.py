@@ -6,14 +6,35 @@
 __all__ = ['upgrade_front']
 
 # %% ../nbs/upgrade_front.ipynb #imports
+import warnings
+
+import numpy as np
 import torch
+from scipy.optimize import nnls
 
 from .storage import Saved
+from .systems import System
+
+# %% ../nbs/upgrade_front.ipynb #blend
+def _feed_of_blend(blend: dict, plant: System) -> list[float]:
+    load = [np.mean(np.multiply(blend["q_ad"], concentration)) for concentration in blend["s_in"]]
+    each = plant.params["V_liq"] * plant.rhs(np.eye(41)[-1], np.eye(len(plant.inputs)))[:, :37]
+    feed, miss = nnls(each.T, load)
+    if miss > 1e-6 * np.linalg.norm(load) or blend["Q_out_override"] is not None:
+        warnings.warn(
+            "a feed or outflow set by hand is now the nearest mix of substrates", stacklevel=1
+        )
+    return feed.tolist()
 
 # %% ../nbs/upgrade_front.ipynb #front
 def upgrade_front(saved: Saved) -> None:
     "Called on every part of a version 1 file, inner ones first; changes those that it knows."
     config, tensors = saved.config, saved.tensors
+    if "q_ad" in config:
+        plant = System.from_saved(Saved(saved.parts["system"].config))
+        config["feed"] = _feed_of_blend(config, plant)
+    if "soft_gas" in config:  # the settled flows have the gradient that it was for
+        config["quasi_steady_gas"] |= config.pop("soft_gas")
     if "gas_n_iter" in config:  # an Adm1Observer did not know how its features were made
         config["layout"] = None
     if "obs_model" in saved.parts:  # a sliding observer kept its window beside its memory

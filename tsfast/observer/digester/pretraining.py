@@ -16,7 +16,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ...arrays import as_channels, count, one_of, require_finite
+from ...arrays import as_channels, count, one_of
 from .datasets import Features, ObserverDataset
 from .torch_model import Adm1TorchParams, quasi_steady_gas
 from ..learned.network import ObserverNetwork
@@ -59,9 +59,9 @@ class Adm1Observer(ObserverNetwork):
     @classmethod
     def from_adm1(cls, adm1: System, x_ref: ArrayLike, n_features: int, **kwargs: Any) -> Self:
         "An observer for a digester. With substrates of its own it counts as unfed."
-        params = Adm1TorchParams.from_adm1(adm1, np.zeros(len(getattr(adm1, "inputs", ()))))
+        params = Adm1TorchParams(adm1, np.zeros(len(getattr(adm1, "inputs", ()))))
         with suppress(ValueError):
-            params = Adm1TorchParams.from_adm1(adm1)
+            params = Adm1TorchParams(adm1)
         return cls(params, x_ref, n_features, **kwargs)
 
     def forward(self, u: Tensor) -> Tensor:
@@ -125,10 +125,9 @@ def _faults(layout: Features, noise_std: Any, gaps: bool) -> Faults:
 
 
 def _sequences(observer: ObserverNetwork, data: ObserverDataset, layout: Features) -> Sequences:
-    if data.features.shape[-1] != (n := observer.n_features):
-        raise ValueError(f"the observer reads {n} features, not {data.feature_names}")
-    require_finite("states", np.asarray(data.states))
-    return Sequences(observer, layout.convert(data.features, data.layout), data.states)
+    if len(layout.std) != (n := observer.n_features):
+        raise ValueError(f"the observer reads {n} features, not the sensors and feeds {layout}")
+    return Sequences(observer, data.with_layout(layout).features, data.states)
 
 # %% ../../../nbs/observer/digester/pretraining.ipynb #pretrain
 def pretrain_observer(

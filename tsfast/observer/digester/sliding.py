@@ -17,6 +17,8 @@ from numpy.typing import ArrayLike
 from ...arrays import as_array, count, known_names, positive
 from ...models import Scaler, mix_seed, seeded
 from tsfast.observer.digester.selfsup import (
+    LOSS,
+    TRAINING,
     UNKNOWN_STATISTICS,
     Observer,
     at_feed,
@@ -64,11 +66,11 @@ def _dropout_passes(
 
 # %% ../../../nbs/observer/digester/sliding.ipynb #screen
 def _screen(model: TorchObservationModel, names: list[str] | None, n_feeds: int) -> Screen:
-    ranges = model.params.plant.inputs
+    ranges = model.params.system.inputs
     if not names:
         names = list(ranges) if n_feeds == len(ranges) else [f"feed_{k}" for k in range(n_feeds)]
     feeds = {name: ranges.get(name, max(ranges.values())) for name in names}
-    return Screen(model, names, input_limits=plausible(feeds, keep_zero=True))
+    return Screen(model.sensors, names, input_limits=plausible(feeds, keep_zero=True))
 
 
 _SETTINGS = (
@@ -106,19 +108,18 @@ class SlidingWindowObserver(LearnedObserver):
         self.finetune_epochs = count("finetune_epochs", finetune_epochs)
         self.finetune_lr = positive("finetune_lr", finetune_lr)
         self.finetune_kwargs = dict(finetune_kwargs or {})
-        options = finetune_observer.__kwdefaults__ or {}
-        known_names("finetune_kwargs", self.finetune_kwargs, [k for k in options if k != "memory"])
+        options = [*LOSS, *TRAINING, "epochs", "params", "verbose"]
+        known_names("finetune_kwargs", self.finetune_kwargs, options)
         half = max(4, self.window // 2)
         self.min_steps = half if min_steps is None else count("min_steps", min_steps)
         self.mc_samples, self.seed = count("mc_samples", mc_samples), shared_seed(seed)
         self.nominal_feed_sum = nominal_feed_sum and positive("nominal_feed_sum", nominal_feed_sum)
         self.feed_aware = feed_aware
-        known: Any = layout or (None,) * 4
-        _, feeds, mean, std = known
+        _, feeds, mean, std = layout or (None, None, None, None)
         mean, std = mean if feat_mean is None else feat_mean, std if feat_std is None else feat_std
         if mean is None or std is None:
             raise ValueError(UNKNOWN_STATISTICS)
-        n_feeds = network.n_features - len(self.obs_model)
+        n_feeds = network.n_features - len(self.obs_model.sensors)
         screen = getattr(observer, "screen", None) or _screen(self.obs_model, feeds, n_feeds)
         super().__init__(network, Scaler(mean, std, torch.float64), screen, dt)
 
@@ -157,7 +158,7 @@ class SlidingWindowObserver(LearnedObserver):
         options = {"epochs": self.finetune_epochs, "lr": self.finetune_lr, **self.finetune_kwargs}
         if self.feed_aware:
             params = options.get("params") or self.obs_model.params
-            named = names if {*names} <= {*self.system.inputs, *params.plant.inputs} else None
+            named = names if {*names} <= {*self.system.inputs, *params.system.inputs} else None
             options["params"] = at_feed(params, u, named, self.nominal_feed_sum)
         window = (self.scaler(rows), self.obs_model, y, self.dt)
         finetune_observer(self, *window, memory=self.network_memory(memories[:1]), **options)
@@ -185,9 +186,7 @@ class SlidingWindowObserver(LearnedObserver):
         model = TorchObservationModel(params=params, **parts["obs_model"].config)
         settings = saved.config["settings"] | {"dt_hours": 24 * parts["stream"].config["dt"]}
         observer = cls(ObserverNetwork.from_saved(parts["network"]), model, *statistics, **settings)
-        if "finetune_params" in parts:
-            observer.finetune_kwargs["params"] = Adm1TorchParams.from_saved(
-                parts["finetune_params"]
-            )
+        if physics := parts.get("finetune_params"):
+            observer.finetune_kwargs["params"] = Adm1TorchParams.from_saved(physics)
         observer.resume(saved)
         return observer

@@ -69,12 +69,11 @@ class TrajectoryNetwork(nn.Module):
         x_scale: np.ndarray,
         hidden_layers: Sequence[int],
         dropout: float = 0.0,
-        settled: bool = True,  # leave the system's settled coordinates at 0
     ) -> None:
         super().__init__()
         known, self.n_states, self.dropout = system.coordinates, len(x_prior), dropout
         self.decode = CompiledGraph(system, known.decode) if known else None
-        n = system.n_leading if settled else self.n_states
+        n = system.n_leading  # the settled coordinates stay at 0
         origin, step = torch.tensor(_origin_and_step(system, x_prior, x_scale)[:, :n])
         self.register_buffer("origin", origin)
         self.register_buffer("step", step)
