@@ -64,6 +64,7 @@ def test_two_ranks_act_as_one_process_and_survive_a_kill(tmp_path):
     assert torchrun(tmp_path, "killed").returncode != 0
     run = torchrun(tmp_path, "resumed")
     assert run.returncode == 0, run.stderr
-    for rank in results(tmp_path, "resumed"):
+    for rank, checked in zip(results(tmp_path, "resumed"), (4, 0), strict=True):
         assert_same(rank["fresh"], first["fresh"])
-        assert len(rank["seen"].config["batches"]) == 2 * (5 + 4), "only two epochs were left"
+        # Only two epochs were left, and rank 0 repeats the last validation first.
+        assert len(rank["seen"].config["batches"]) == checked + 2 * (5 + 4)
