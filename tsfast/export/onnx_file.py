@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .extras import require
+from .casadi_function import require
 from ..models import RNNModel, Scaler
 from ..observer import LearnedObserver
 from ..pinn import PIRNN, Rollout, Surrogate

@@ -8,12 +8,10 @@ __all__ = ['FreshBatches', 'History', 'Learner', 'Loaders', 'RNNLearner', 'Soap'
 
 # %% ../../nbs/training/index.ipynb #names
 from .batches import FreshBatches, Loaders
-from .fit import TrainingDiverged
-from .learner import Learner
+from .fit import TrainingDiverged, flat_cos, warmup_cos
+from .learner import Learner, RNNLearner
 from .losses import fun_rmse, mae, mse, zero_loss
 from .progress import History
-from .rnn import RNNLearner
-from .schedules import flat_cos, warmup_cos
 from .soap import Soap
 
 _all_ = [

@@ -12,8 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..models import in_float64
-
 # %% ../../nbs/training/soap.ipynb #layers
 def _layers(params: list[Tensor]) -> Iterator[list[Tensor]]:
     "Each weight together with its bias."
@@ -24,7 +22,7 @@ def _layers(params: list[Tensor]) -> Iterator[list[Tensor]]:
 
 
 def _eigenbasis(matrix: Tensor) -> Tensor:
-    matrix = in_float64(matrix)
+    matrix = (matrix.cpu() if matrix.is_mps else matrix).double()  # Apple's GPUs have no float64
     ridge = torch.eye(len(matrix), device=matrix.device) * (1e-12 * matrix.trace())
     return torch.linalg.eigh(matrix + ridge).eigenvectors
 
