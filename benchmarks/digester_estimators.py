@@ -43,7 +43,7 @@ def smooth(train: DigesterSeries, series: DigesterSeries, n_collocation: int) ->
     def fit(y: np.ndarray, u: np.ndarray) -> np.ndarray:
         level = dict(zip(SENSORS, y.mean(0), strict=True))
         noise = {name: std * level[name] ** (name in RELATIVE) for name, std in NOISE_STD.items()}
-        smoother = PinnSmoother(PLANT, noise, prior, scale)
+        smoother = PinnSmoother(PLANT, noise, prior, scale, seed=0)
         smoother.fit(series.time, y, 0, series.time[-1], n_collocation, epochs=200, u=u)
         return smoother.estimate(series.time).state
 

@@ -8,9 +8,8 @@ __all__ = ['Adm1Observer', 'Adm1TorchParams', 'DigesterSeries', 'EstimationStep'
            'OnlineEstimate', 'PinnData', 'PinnSmoother', 'PretrainResult', 'Screen', 'SelfSupPretrainResult',
            'SlidingWindowObserver', 'TorchObservationModel', 'TrajectoryEstimate', 'UnscentedKalmanFilter',
            'benchmark_split', 'build_ukf', 'do_nothing', 'finetune_observer', 'fit_observer', 'fuse_ci_diagonal',
-           'fuse_trajectories_ci', 'generate_benchmark', 'generate_observer_dataset', 'nominal_model',
-           'pretrain_observer', 'pretrain_observer_selfsup', 'pretrain_observer_sim2real', 'quasi_steady_gas', 'score',
-           'stack_estimates']
+           'generate_benchmark', 'generate_observer_dataset', 'nominal_model', 'pretrain_observer',
+           'pretrain_observer_selfsup', 'pretrain_observer_sim2real', 'quasi_steady_gas', 'score', 'stack_estimates']
 
 # %% ../../nbs/observer/index.ipynb #imports
 from .digester.benchmark import DigesterSeries, benchmark_split, generate_benchmark
@@ -40,19 +39,14 @@ from tsfast.observer.digester.torch_model import (
 )
 from .digester.ukf import build_ukf
 from .filters.ukf import EstimationStep, UnscentedKalmanFilter
-from tsfast.observer.fusion import (
-    FusedEstimator,
-    TrajectoryEstimate,
-    fuse_ci_diagonal,
-    fuse_trajectories_ci,
-)
+from .fusion import FusedEstimator, fuse_ci_diagonal
 from .learned.fit import fit_observer
 from .learned.network import ObserverNetwork
 from .learned.observer import LearnedObserver
 from .learned.step import ObserverStep
 from .screening import Screen
 from .smoother.fit import PinnSmoother
-from .streaming import Estimator, OnlineEstimate, stack_estimates
+from .streaming import Estimator, OnlineEstimate, TrajectoryEstimate, stack_estimates
 
 # %% ../../nbs/observer/index.ipynb #all
 _all_ = [
@@ -83,7 +77,6 @@ _all_ = [
     "finetune_observer",
     "fit_observer",
     "fuse_ci_diagonal",
-    "fuse_trajectories_ci",
     "generate_benchmark",
     "generate_observer_dataset",
     "nominal_model",
