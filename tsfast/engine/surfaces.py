@@ -46,12 +46,18 @@ class Probe:
         code, point = self.code, self.point
         point.fill(self.new)
         s = code.variables(guess=self.x[i], value=self.w_new[j], turns=12)
+        sides = code.variables(near=float("nan"), far=self.new[i])  # of the surface
         with code.repeat(lambda: s.turns > 0):
             before, point[i] = point[i], s.guess
             self.step.evaluate("surfaces", point, self.w)
             w = self.w[j]
             s.turns = code.select((w == 0) | (w == s.value), 0, s.turns - 1)
-            s.guess, s.value = s.guess - w * ((s.guess - before) / (w - s.value)), w
+            beyond = (w < 0) == (self.w_new[j] < 0)
+            sides.near = code.select(beyond, sides.near, s.guess)
+            sides.far = code.select(beyond, s.guess, sides.far)
+            guess, s.value = s.guess - w * ((s.guess - before) / (w - s.value)), w
+            astray = (guess - sides.near) * (guess - sides.far) > 0  # bound for another root
+            s.guess = code.select(astray, (sides.near + sides.far) / 2, guess)
         return s.value
 
 # %% ../../nbs/engine/surfaces.ipynb #pole
