@@ -127,10 +127,10 @@ class SequenceModel(TrainedModel):
         return model.eval()
 
 # %% ../../nbs/models/recurrent.ipynb #run
-def hidden_run(model: SequenceModel, x0: Any, u: np.ndarray) -> np.ndarray:
+def hidden_run(model: SequenceModel, x0: Any, u: Any) -> np.ndarray:
     "The hidden state at each row of `u`."
     start = as_channels("x0", x0, model.state_names, "batch?", finite=True)
-    series, batched = same_batch(x0=start[..., None, :], u=u)
+    series, batched = same_batch(x0=start[..., None, :], u=as_array("u", u))
     x, inputs = map(model.exact, series)
     states, outputs, rows = [x[:, 0]], [], inputs.unbind(1)
     for ends in pairwise([*rows, rows[-1]]):
@@ -144,6 +144,8 @@ def hidden_run(model: SequenceModel, x0: Any, u: np.ndarray) -> np.ndarray:
 # %% ../../nbs/models/recurrent.ipynb #rnn
 class RNNModel(SequenceModel):
     "A recurrent network from `[batch, time, n_inputs]` to `[batch, time, n_outputs]`."
+
+    _simulate = hidden_run
 
     def __init__(
         self,
@@ -180,13 +182,13 @@ class RNNModel(SequenceModel):
         return np.zeros(len(self.state_names))
 
     @torch.no_grad()
-    def simulate(
+    def simulate(  # type: ignore[override]
         self, x0: Any = None, u: Any = None, dt: Any = None, hold: Any = None, params: Any = None
     ) -> Any:
         "The hidden states from `x0` on. With no start, `simulate(u)` gives the outputs from rest."
-        self.check_settings(dt, hold, params)
         if x0 is not None and u is not None:
-            return like(hidden_run(self, x0, self.inputs(u)), x0, u)
+            return super().simulate(x0, u, dt, hold, params)
+        self.check_settings(dt, hold, params)
         inputs = self.exact(self.inputs(x0 if u is None else u))
         outputs = self(inputs) if inputs.ndim == 3 else self(inputs[None])[0]
         return like(as_array("y", outputs), x0, u)

@@ -7,7 +7,7 @@ __all__ = ['same_batch', 'tensors_among', 'TrainedModel']
 
 # %% ../../nbs/models/trained.ipynb #imports
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,23 +33,37 @@ def tensors_among(*arguments: Any) -> list[Tensor]:
 
 # %% ../../nbs/models/trained.ipynb #base
 class TrainedModel(nn.Module):
-    "A subclass names its channels and writes `simulate` and `observe`; `step` follows from them."
+    "A subclass names its channels and writes `_simulate` and `observe`."
 
     dt: float | None = None
     hold: str | None = None
     input_names: Sequence[str]
-    simulate: Callable[..., Any]
+    _simulate: Any  # (x0, the checked rows of u) to the states
+
+    def simulate(
+        self,
+        x0: Any,  # [n] or [batch, n], or a dict by name
+        u: Any = None,  # [time, m] or [batch, time, m], likewise
+        dt: float | None = None,  # if given, the model's own
+        hold: str | None = None,  # likewise
+        params: Any = None,
+        *,
+        n_samples: int | None = None,  # the number of rows, for a model without inputs
+    ) -> Any:
+        "The state at each row of `u`; row 0 is `x0`."
+        self.check_settings(dt, hold, params)
+        return like(self._simulate(x0, self.inputs(u, n_samples, keep_tensor=True)), x0, u)
 
     def step(
         self,
-        x: Any,  # [n] or [batch, n], or a dict by name
-        u: Any = None,  # [m] or [batch, m], likewise
-        dt: float | None = None,  # if given, the model's own
-        u_next: Any = None,  # the input at the end of the step; by default `u`
-        params: Mapping[str, Any] | None = None,
-        **options: Any,  # of `simulate`
+        x: Any,
+        u: Any = None,
+        dt: Any = None,
+        u_next: Any = None,
+        params: Any = None,
+        **kw: Any,
     ) -> Any:
-        "The state one sample later."
+        "The state one sample later, with the keywords of `simulate`. `u_next` is by default `u`."
         given = {"u": u, "u_next": u if u_next is None else u_next}
         ends = [as_channels(k, given[k], self.input_names, "...", keep_tensor=True) for k in given]
         if tensors := tensors_among(*ends):
@@ -58,7 +72,7 @@ class TrainedModel(nn.Module):
             rows = np.stack(np.broadcast_arrays(*ends), -2)
         if self.hold == "zoh" and u_next is not None and (rows != rows[..., :1, :]).any():
             raise ValueError("u_next must be left out: this model holds its input (hold='zoh')")
-        return self.simulate(x, rows, dt, None, params, **options)[..., 1, :]
+        return self.simulate(x, rows, dt, None, params, **kw)[..., 1, :]
 
     def check_settings(self, dt: Any = None, hold: Any = None, params: Any = None) -> None:
         "Refuse a sample time or hold that the model was not trained for, and any parameter."

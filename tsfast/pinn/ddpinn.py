@@ -6,7 +6,7 @@
 __all__ = ['StepModel', 'DampedAnsatzPINN', 'PINC']
 
 # %% ../../nbs/pinn/ddpinn.ipynb #imports
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -20,19 +20,13 @@ class StepModel(nn.Module):
     "What the two models share: the row layout, the derivative on request, and saving."
 
     t_zero = -1.0
+    change: Any  # (start = [state | conditioning], τ = time + 1) to how far the state has moved
+    change_and_rate: Any  # likewise, with the derivative by τ
 
     def __init__(self, n_state: int, n_cond: int, **sizes: int) -> None:
         super().__init__()
         self.n_state, self.n_cond = count("n_state", n_state), count("n_cond", n_cond, least=0)
         self.config = {"n_state": self.n_state, "n_cond": self.n_cond, **sizes}
-
-    def change(self, start: Tensor, tau: Tensor | float) -> Tensor:
-        "How far the state has moved from `start = [state | conditioning]` at τ = time + 1."
-        raise NotImplementedError
-
-    def change_and_rate(self, start: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
-        "`change`, and its derivative by τ."
-        raise NotImplementedError
 
     def forward(self, X: Tensor, derivative_flag: bool = False) -> Tensor | tuple[Tensor, Tensor]:
         "The state; with `derivative_flag`, also its derivative in normalised time."

@@ -177,7 +177,9 @@ def _warm_up(model: Any, u: np.ndarray, y: Any) -> tuple[Tensor, Tensor, bool]:
     return model.exact(u), _fill_missing(model.exact(y), model.y_scaler.mean), batched
 
 # %% ../../nbs/pinn/pirnn.ipynb #initial
-def _initial_state(model: Any, y: Any, u: Any) -> np.ndarray:
+@torch.no_grad()
+def _initial_state(model: Any, y: Any, u: Any = None) -> Any:
+    "The hidden vector at one row `y`; or with `u`, at the last warm-up row of a forecast."
     if u is None:
         state = model.exact(as_channels("y", y, model.y_names, "batch?", finite=True))
         window, batched = state.reshape(-1, 1, model.n_outputs), state.ndim == 2
@@ -188,7 +190,7 @@ def _initial_state(model: Any, y: Any, u: Any) -> np.ndarray:
     hidden = _hidden(model, _encode(model, model.y_scaler(window[:, -1:])))
     past = window.expand(-1, model.init_sz, -1), inputs.expand(len(hidden), model.init_sz - 1, -1)
     x = as_array("x", _join(*past, hidden, hidden.new_full((len(hidden), 1), left)))
-    return x if batched else x[0]
+    return like(x if batched else x[0], y, u)
 
 
 def _is_hidden(model: Any, x: Any) -> bool:
@@ -201,6 +203,7 @@ class PIRNN(SequenceModel):
 
     state_names = property(_state_names)
     transition = _transition
+    initial_state = _initial_state
 
     def __init__(
         self,
@@ -256,24 +259,13 @@ class PIRNN(SequenceModel):
         return like(outputs if batched else outputs[0], u, y)
 
     @torch.no_grad()
-    def simulate(
-        self,
-        x0: Any,  # a hidden vector, or the outputs if they hold the whole state
-        u: Any = None,
-        dt: float | None = None,
-        hold: str | None = None,
-        params: Any = None,
-        *,
-        n_samples: int | None = None,  # the number of rows, for a model without inputs
-    ) -> Any:
-        "The state at each row of `u`, in the form of `x0`, which is row 0."
-        self.check_settings(dt, hold, params)
+    def _simulate(self, x0: Any, u: Any) -> np.ndarray:
         if _is_hidden(self, x0):
-            return like(hidden_run(self, x0, self.inputs(u, n_samples)), x0, u)
+            return hidden_run(self, x0, u)
         start = as_channels("x0", x0, self.y_names, "batch?", finite=True)[..., None, :]
-        (start, inputs), batched = same_batch(x0=start, u=self.inputs(u, n_samples))
-        outputs = as_array("y", self(self.exact(inputs), init_state=self.exact(start[:, 0])))
-        return like(outputs if batched else outputs[0], x0, u)
+        (start, u), batched = same_batch(x0=start, u=as_array("u", u))
+        outputs = as_array("y", self(self.exact(u), init_state=self.exact(start[:, 0])))
+        return outputs if batched else outputs[0]
 
     def observe(self, x: Any, u: Any = None, params: Any = None) -> Any:
         "The outputs at the states `x [..., n]`. They do not depend on `u`."
@@ -281,11 +273,6 @@ class PIRNN(SequenceModel):
         names = self.state_names if _is_hidden(self, x) else self.y_names
         window = as_channels("x", x, names, "...")[..., : self.init_sz * self.n_outputs]
         return like(window[..., -self.n_outputs :].copy(), x, u)
-
-    @torch.no_grad()
-    def initial_state(self, y: Any, u: Any = None) -> Any:
-        "The hidden vector at one row `y`; or with `u`, at the last warm-up row of a forecast."
-        return like(_initial_state(self, y, u), y, u)
 
 # %% ../../nbs/pinn/pirnn.ipynb #learner-parts
 _WINDOW_PULL = 30.0  # the weight of that squared distance, as a multiple of the loss

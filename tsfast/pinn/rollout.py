@@ -112,19 +112,8 @@ class Rollout(TrainedModel):
         states = _run(self, x0, cond, "cond")[..., 1:, :]
         return states.contiguous() if isinstance(states, Tensor) else states
 
-    def simulate(
-        self,
-        x0: Any,
-        u: Any = None,
-        dt: float | None = None,
-        hold: str | None = None,
-        params: Any = None,
-        *,
-        n_samples: int | None = None,  # the number of rows, for a model without conditioning
-    ) -> Any:
-        "The state at each row of the conditioning `u`; row 0 is `x0`."
-        self.check_settings(dt, hold, params)
-        return _run(self, x0, self.inputs(u, n_samples, keep_tensor=True)[..., :-1, :], "u")
+    def _simulate(self, x0: Any, u: Any) -> Any:
+        return _run(self, x0, u[..., :-1, :], "u")
 
     def observe(self, x: Any, u: Any = None, params: Any = None) -> Any:
         "The outputs, which are the states."

@@ -18,8 +18,7 @@ from numpy import ndarray
 from ...arrays import as_array
 from ...guard import risk_threshold
 from .data import Steps, StepSampler
-from .model import NETWORK, Surrogate
-from .report import surrogate_report
+from .model import NETWORK, Surrogate, surrogate_report
 from ...report import Report
 
 # %% ../../../nbs/pinn/surrogate/checks.ipynb #signs
@@ -50,10 +49,10 @@ def calibrate(surrogate: Surrogate, sampler: StepSampler, step_rtol: float) -> f
     scale = np.nanquantile(residual, 0.99, axis=0) + 1e-12
     scores = (residual / scale).max(1)
     seen = np.isfinite(scores)
-    ceiling = 2 * scores[seen].max(initial=0)
+    ceiling, most = np.inf, 2 * residual[seen].max(0, initial=0) + 1e-12
     if (wrong & seen).any():
         ceiling = max(scores[wrong & seen].min(), np.quantile(scores[seen], 0.99))
-    surrogate.limits = scale * risk_threshold(scores, wrong, RISK, ceiling=ceiling)
+    surrogate.limits = most.clip(max=scale * risk_threshold(scores, wrong, RISK, ceiling=ceiling))
     return float(1 - (residual < surrogate.limits).all(1).mean())
 
 # %% ../../../nbs/pinn/surrogate/checks.ipynb #free-runs
