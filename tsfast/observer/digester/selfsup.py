@@ -127,8 +127,8 @@ def _adopt(network: ObserverNetwork, plant: System) -> None:
         network.scaler.mean[STATE_NAMES.index("S_ch4")] += math.log(before / gas_flow())
 
 # %% ../../../nbs/observer/digester/selfsup.ipynb #options
-LOSS = {"lambda_meas": 1.0, "lambda_phys": 1.0, "lambda_anchor": 0.0, "res_clip": None}
-TRAINING = {"lr": 1e-4, "grad_clip": 1.0, "seed": 0, "force": False, "all_weights": False}
+LOSS: dict = {"lambda_meas": 1.0, "lambda_phys": 1.0, "lambda_anchor": 0.0, "res_clip": None}
+TRAINING: dict = {"lr": 1e-4, "grad_clip": 1.0, "seed": 0, "force": False, "all_weights": False}
 
 
 def _adapt(
@@ -137,7 +137,7 @@ def _adapt(
     known_names("the options", options, LOSS | TRAINING)
     (network, model, _), (features, y, dt, params) = unpack(observer, obs_model), data
     check_sample_time(observer, dt)
-    loss, training = ({k: options.get(k, v) for k, v in kind.items()} for kind in (LOSS, TRAINING))
+    loss, training = ({k: (kind | options)[k] for k in kind} for kind in (LOSS, TRAINING))
     objective = Objective(params.system, model.sensors, dt, **loss, measure=model.predict)
     u = torch.tensor(params.feed).expand(*y.shape[:2], -1)
     log = Log(torch.tensor(features), torch.tensor(y), u, memory)

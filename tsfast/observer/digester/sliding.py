@@ -115,7 +115,8 @@ class SlidingWindowObserver(LearnedObserver):
         self.mc_samples, self.seed = count("mc_samples", mc_samples), shared_seed(seed)
         self.nominal_feed_sum = nominal_feed_sum and positive("nominal_feed_sum", nominal_feed_sum)
         self.feed_aware = feed_aware
-        _, feeds, mean, std = layout or (None, None, None, None)
+        known: Any = layout or (None,) * 4
+        _, feeds, mean, std = known
         mean, std = mean if feat_mean is None else feat_mean, std if feat_std is None else feat_std
         if mean is None or std is None:
             raise ValueError(UNKNOWN_STATISTICS)
