@@ -142,8 +142,8 @@ def find_boundaries(
     kept = [r for r in dict.fromkeys(every.results) if any(leaf == "x" for leaf, _ in read[r])]
     surfaces = Graph(every.nodes, tuple(kept))
     reads = _states_read(surfaces, n)
-    levels = np.array([len(read[r]) == 1 and every.nodes[r][0] != "x" for r in kept], bool)
-    owners = np.where(levels & ~(slope <= 0)[reads.argmax(1)], reads.argmax(1), -1)
+    single = np.array([len(read[r]) == 1 and every.nodes[r][0] != "x" for r in kept], bool)
+    owners = np.where(single & ~(slope <= 0)[reads.argmax(1)], reads.argmax(1), -1)
     _, groups = connected_components(feeds & (at_zero != 0)[:, None], connection="strong")
     grows = ~(slope_at_zero <= 0) | (np.bincount(groups)[groups] > 1)
     return Boundaries(_extended(rhs), surfaces, reads, owners, np.where(grows, groups, -1))

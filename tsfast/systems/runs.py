@@ -134,7 +134,7 @@ class Solver:
         max_steps: int = 100_000,
     ) -> Problem:
         "The checked settings, as the kernels take them."
-        negative = (np.atleast_2d(p) < 0).any(0)
+        negative: Any = (np.atleast_2d(p) < 0).any(0)
         if (signs := negative.tobytes()) not in self._boundaries:
             self._boundaries[signs] = find_boundaries(
                 self.rhs, self.ranges[0], self.ranges[1], negative

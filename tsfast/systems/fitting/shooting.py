@@ -152,7 +152,7 @@ class Shooting(Segments):
         starts[self.fixed] = known[~np.isnan(known)]
         return starts
 
-    def simulate(self, point: Point, on_failure: str = "nan") -> list[tuple[np.ndarray, ...]]:
+    def simulate(self, point: Point, on_failure: str = "nan") -> list[tuple[Any, Any]]:
         "The states and outputs of each run, `[segments, length + 1, ·]`."
         task, results = self.task, []
         system = task.system_at(point.theta)
