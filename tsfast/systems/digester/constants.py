@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['STATE_RANGES', 'STATE_NAMES', 'LIQUID_NAMES', 'POSITIVE', 'GROUPS', 'CLASSES', 'ACID_COD', 'GAS_COD', 'INOCULUM',
-           'SUBSTRATES', 'NOMINAL_MIX', 'KINETIC_NAMES', 'PARAM_GROUPS', 'Substrate', 'adm1_constants']
+           'SUBSTRATES', 'NOMINAL_MIX', 'KINETIC_NAMES', 'Substrate', 'adm1_constants']
 
 # %% ../../../nbs/systems/digester/constants.ipynb #imports
 from collections.abc import Mapping
@@ -205,13 +205,6 @@ _ACID_BASE = {
 _HENRY = {"h2": (7.38e-4, -4180), "ch4": (1.16e-3, -14240), "co2": (0.0271, -19410)}
 # fmt: on
 _R, _P_ATM = 0.08314, 1.013  # bar m³/(kmol K), bar
-
-PARAM_GROUPS = {
-    "kinetic": (*_KINETIC, *_YIELDS),
-    "stoich": tuple(_CONTENTS),
-    "fractions": (*_FRACTIONS, *_DECAY),
-    "inhib": (*_INHIBITION, *_ACID_BASE, "k_A_B"),
-}
 
 # %% ../../../nbs/systems/digester/constants.ipynb #constants
 def adm1_constants(
