@@ -41,7 +41,11 @@ from tsfast.systems import adm1
 CACHE = HERE.parent / ".cache" / "solver"
 PICTURE = HERE.parent / "nbs" / "benchmarks_solver.png"
 MATHS = SimpleNamespace(
-    sin=sympy.sin, cos=sympy.cos, exp=sympy.exp, concatenate=np.concatenate, stack=np.stack
+    sin=sympy.sin,
+    cos=sympy.cos,
+    exp=np.frompyfunc(sympy.exp, 1, 1),
+    concatenate=np.concatenate,
+    stack=np.stack,
 )
 
 Point = tuple[float, float, float]  # setting, error, seconds
@@ -153,8 +157,8 @@ def plot(rows: list[Row]) -> None:
             _, errors, seconds = np.array([p for p in points if p[1] < 0.1]).reshape(-1, 3).T
             (handles[solver],) = ax.loglog(errors, 1e3 * seconds, ".-", color=colors[solver])
         (handles["ours, default"],) = ax.loglog(row.error, 1e3 * row.seconds, "k*", markersize=11)
-        ax.set(xlim=(1e-2, 1e-11), xticks=[1e-3, 1e-6, 1e-9])
-        ax.set_title(row.name, fontsize=10)
+        ax.set(xlim=(1e-2, 1e-12), xticks=[1e-3, 1e-6, 1e-9])
+        ax.set_title(row.name, fontsize=9)
         ax.tick_params(which="minor", labelleft=False)
     figure.supxlabel("error")
     figure.supylabel("CPU time, ms")
@@ -217,11 +221,12 @@ def threads() -> str:
 OVERHEADS = {
     "process start to first result": first_result,
     "`System.step`": one_step,
-    "threads, 8,192 driven runs of 200, wall time": threads,
+    "threads, wall time of 8,192 runs": threads,
 }
 METHOD = (
     "The error is the largest deviation from a tight reference (heyoka at 1e-18, or CVODE at "
-    "1e-13 if stiff) as a share of each state's half range. The backward pass returns the "
+    "1e-13 where heyoka is not tried) as a share of each state's half range. "
+    "The backward pass returns the "
     "gradient of the states' mean square by `x0`, `u` and the parameters; its error is a share "
     "of each gradient's largest entry, against RK4 with 64 substeps. Ours runs at default "
     "settings, each peer at its fastest tolerance or number of substeps that is at least as "

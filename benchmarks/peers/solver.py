@@ -33,7 +33,8 @@ SUBSTEPS = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256]
 
 def symbolic(case, library, x, u):
     """The right-hand side in a library's symbols, with the parameters as constants."""
-    functions = {name: getattr(library, name) for name in ("sin", "cos", "exp")}
+    functions = {name: getattr(library, name) for name in ("sin", "cos")}
+    functions["exp"] = np.frompyfunc(library.exp, 1, 1)  # of an array
     maths = SimpleNamespace(concatenate=np.concatenate, stack=np.stack, **functions)
     return list(case.equations(maths, np.fromiter(x, object), np.fromiter(u, object), case.params))
 
@@ -274,7 +275,8 @@ def reference(case):
     if case.backward:
         _, run, tidy = next(rk4(case, [64]))
         return [np.asarray(part) for part in tidy(run())]
-    _, run, tidy = next(sundae(case, [1e-13]) if case.stiff else heyoka(case, by_grid, [1e-18]))
+    runs = heyoka(case, by_grid, [1e-18]) if "heyoka" in case.peers else sundae(case, [1e-13])
+    _, run, tidy = next(runs)
     return tidy(run())
 
 

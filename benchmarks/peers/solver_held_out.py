@@ -20,7 +20,7 @@ def van_der_pol(m, x, u, p):
 def toda_lattice(m, x, u, p):
     place, speed, wall = x[:16], x[16:], np.zeros(1)
     ends = m.concatenate([wall, place, wall])
-    force = m.stack([m.exp(gap) for gap in ends[:-1] - ends[1:]])
+    force = m.exp(ends[:-1] - ends[1:])
     push = m.concatenate([u, np.zeros(15)])
     return m.concatenate([speed, force[:-1] - force[1:] - speed * p["c"] + push])
 
@@ -38,8 +38,8 @@ def cart_poles():
 
 
 def relaxation():
-    ranges, u = [(-2.5, 2.5), (-1500, 1500)], steps(1, 1000, 100, 0.3)
-    return Case(van_der_pol, ranges, [2, 0], u, 0.01, {"mu": 1e3}, stiff=True)
+    ranges, u = [(-2.5, 2.5), (-1.5e5, 1.5e5)], steps(1, 1000, 100, 0.3)
+    return Case(van_der_pol, ranges, [2, 0], u, 0.01, {"mu": 1e5}, (*CVODES, "heyoka"), stiff=True)
 
 
 def lattice():
