@@ -88,3 +88,16 @@ def test_the_digester_by_a_rate_constant():
 
     acetate(k := leaf(11.0)).backward()
     assert_allclose(k.grad, (acetate(11.01) - acetate(10.99)) / 0.02, 1e-4)
+
+
+def test_gradients_outlast_an_empty_tank():
+    tank = System(
+        lambda x, u, p: {"h": u.q - p.a * x.h**0.5}, {"h": (0, 5)}, {"q": (0, 2)}, {"a": 0.5}
+    )
+    inflow = np.repeat([0, 1.5], 40)
+
+    def level(a):
+        return tank.simulate(4, inflow, 0.3, params={"a": a}, rtol=1e-9)[-1, 0]
+
+    level(a := leaf(0.5)).backward()
+    assert_allclose(a.grad, (level(0.5001) - level(0.4999)) / 2e-4, 1e-4)

@@ -104,7 +104,7 @@ def write_saved(
     "Write `saved` to one safetensors file, completely or not at all."
     from safetensors.torch import save
 
-    flat: dict[str, "Tensor"] = {}
+    flat: dict[str, Tensor] = {}
     tree = json.dumps(_flatten(saved, flat), default=_as_json)
     metadata = {"format": "tsfast", "version": str(FORMAT_VERSION), "kind": kind, "tree": tree}
     metadata["sha256"] = _digest(kind, tree, flat)

@@ -51,7 +51,10 @@ _TORCH = {
 
 def evaluate_torch(graph: Graph, x: Tensor, u: Tensor, p: Sequence[Tensor], t: Tensor) -> Tensor:
     "`graph` on `x [..., n]`, `u [..., m]`, a tensor for each parameter and the time, all broadcast."
-    operations = _TORCH | {"const": partial(x.new_full, ()), "data": lambda *v: x.new_tensor(v)}
+    operations: dict[str, Any] = _TORCH | {
+        "const": partial(x.new_full, ()),
+        "data": lambda *v: x.new_tensor(v),
+    }
     if "where" in graph.kinds:
         operations["div"] = lambda a, b: _within(b != 0, lambda b, a: a / b, b, a)
     results = graph.evaluate(operations, x.unbind(-1), u.unbind(-1), p, t)

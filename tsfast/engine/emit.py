@@ -35,7 +35,9 @@ def _search(code: Code, knots: Constants, x: Value, known: Value) -> Value:
 def _dot(code: Code, *factors: Value) -> Value:
     pairs = list(zip(factors[::2], factors[1::2], strict=True))
     chains = [pairs[k::4] for k in range(min(4, len(pairs)))]  # four sums that need not wait
-    sums = [reduce(lambda s, ab: code.fma(*ab, s), rest, a * b) for (a, b), *rest in chains]
+    sums = [
+        reduce(lambda s, ab: code.fma(ab[0], ab[1], s), rest, a * b) for (a, b), *rest in chains
+    ]
     return reduce(operator.add, sums)
 
 

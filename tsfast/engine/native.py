@@ -83,7 +83,7 @@ _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 def address(array: np.ndarray) -> int:
     "Where the data of a contiguous array start."
     if array.size and array.flags.writeable:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # several times as quick
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))  # quicker than the next
     return array.ctypes.data
 
 

@@ -37,11 +37,13 @@ class _Extending(GraphBuilder):
 
     def __call__(self, op: str, *args: Any) -> int:
         if op in ("sqrt", "pow"):
-            outside = self("lt", args[0], self.zero)
-            if op == "pow":  # a whole power takes any base
-                outside = self("mul", outside, self("lt", self("floor", args[1]), args[1]))
-            self.outside.append(outside)
-            args = (self("where", outside, self.zero, args[0]), *args[1:])
+            # A whole power takes any base. At 0 itself, the root's infinite slope counts as 0.
+            is_root = self("lt", self("floor", args[1]), args[1]) if op == "pow" else self.one
+            below, at_end = (
+                self("mul", is_root, self(t, args[0], self.zero)) for t in ("lt", "le")
+            )
+            self.outside.append(below)
+            args = (self("where", at_end, self.zero, args[0]), *args[1:])
         return super().__call__(op, *args)
 
 

@@ -37,12 +37,12 @@ def sensitivities(
     size = -(-count // groups)
     moves_u = any(kind == "u" for kind, _ in directions)
     x0, scales = _with_room(runs.x0, batch, groups, size), np.empty((len(runs.p), 1, count, n))
-    u, p = (
-        _with_room(
-            a, *((1, 1) if len(a) == 1 and (groups == 1 or not moves) else (batch, groups)), size
-        )
-        for a, moves in ((runs.u, moves_u), (runs.p, True))
+    shares_u, shares_p = (
+        len(runs.u) == 1 and (groups == 1 or not moves_u),
+        len(runs.p) * groups == 1,
     )
+    u = _with_room(runs.u, 1, 1, size) if shares_u else _with_room(runs.u, batch, groups, size)
+    p = _with_room(runs.p, 1 if shares_p else batch, groups, size)
     for j, (kind, i) in enumerate(directions):
         group, place, scale = j // size, 1 + j % size, scales[:, 0, j].T
         if kind == "x":

@@ -132,7 +132,7 @@ def _judge_crossing(probe: Probe, j: Any, end: Any, verdict: Any) -> None:
                 with code.when(~finite | (left != 0)):
                     verdict.refused |= _is_pole(probe, i)
                 with code.when(_stops(probe, j, end, left, change)):
-                    # A state that is leaving the surface would be held there; a shorter step frees it.
+                    # A state that is leaving would be held here; a shorter step frees it.
                     leaving = (probe.w_x[j] == 0) & (probe.rate[i] != 0)
                     verdict.refused |= leaving & (end * step.clock.h > 1e-13 * step.clock.sample)
                     verdict.refused |= abs(new[i] - point[i]) > probe.allowed[i]

@@ -51,7 +51,7 @@ def _compiled(graph: Graph, *arrays: np.ndarray) -> np.ndarray:
 def evaluate(
     graph: Graph, x: Any, u: Any, own: Mapping[str, float], given: Params = None, t: Any = None
 ) -> Any:
-    "`graph` at `x [..., n]`, `u [..., m]` and `t [...]`, with parameters `given` in place of `own`."
+    "`graph` at `x [..., n]`, `u [..., m]` and `t [...]`; parameters `given` replace `own`."
     known_names("params", given or {}, own)
     if t is None and "t" in graph.kinds:
         raise ValueError("t is missing; these equations read the time, tsfast.t")

@@ -229,8 +229,8 @@ class System(Declared):
         t: Any = None,  # [time] or [batch, time]: uneven sample times, in place of dt
         t0: Any = 0.0,  # what tsfast.t is at row 0, to go on with an earlier run; or [batch]
         n_samples: int | None = None,  # the number of rows, for a system without inputs
-        rtol: float = 1e-6,  # the error in a step, as a share of |x| or of the range if that is less
-        atol: Any = None,  # an error that never matters, a number or [n]; by default from the ranges
+        rtol: float = 1e-6,  # the error in a step, as a share of |x|, or of a smaller range
+        atol: Any = None,  # an error that never matters, a number or [n]; or from the ranges
         method: str = "auto",  # or "nonstiff", or "stiff"
         max_steps: int = 100_000,  # the most solver steps within one sample
         on_failure: str = "raise",  # "nan" fills a failed run with NaN from where it failed

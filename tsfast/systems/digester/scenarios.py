@@ -207,7 +207,7 @@ def adm1_scenarios(
     n: int,
     rng: np.random.Generator,
     system: System,  # from `adm1()`
-    dt: float,  # days
+    dt: float = 1 / 24,  # days
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     "Starts [n, 41], feeds [n, time, substrate] and kinetic constants, each [n]."
     counts = rng.multinomial(n, [1 / len(MODES)] * len(MODES))
