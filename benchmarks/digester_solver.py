@@ -6,7 +6,8 @@ import numpy as np
 from common import Report, timed, use_one_thread
 from scipy.integrate import solve_ivp
 
-from tsfast.engine.native import address_of, evaluate_rows
+from tsfast.engine.derivatives import differentiate
+from tsfast.engine.emit import evaluate_rows
 from tsfast.observer.digester.benchmark import DT, benchmark_split
 from tsfast.systems import System, adm1
 from tsfast.systems.digester.constants import KINETIC_NAMES
@@ -17,15 +18,13 @@ GOAL = 1e-4
 def bdf(plant: System, x0: np.ndarray, feed: np.ndarray, rtol: float) -> np.ndarray:
     """BDF on our machine code and exact Jacobian, restarted only where the feed changes."""
     n, params = len(x0), plant.param_array()[None]
-    rhs, jacobian = address_of(plant.rhs_graph), address_of(plant.solver.jacobian)
+    jacobian = differentiate(plant.rhs_graph, [("x", i) for i in range(n)])
 
     def slope(t: float, x: np.ndarray, u: np.ndarray) -> np.ndarray:
-        evaluate_rows(rhs, np.array([x]), u, params, out := np.empty((1, n)))
-        return out[0]
+        return evaluate_rows(plant.rhs_graph, x[None], u, params)[0]
 
     def matrix(t: float, x: np.ndarray, u: np.ndarray) -> np.ndarray:
-        evaluate_rows(jacobian, np.array([x]), u, params, out := np.empty((1, n * (n + u.size))))
-        return out.reshape(n, -1)[:, :n]
+        return evaluate_rows(jacobian, x[None], u, params).reshape(n, n)
 
     starts = [0, *(np.flatnonzero(np.diff(feed[:-1], axis=0).any(1)) + 1)]
     settings = {"rtol": rtol, "atol": 1e-3 * rtol * np.ptp(plant.state_range, axis=1) / 2}

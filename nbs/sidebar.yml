@@ -21,24 +21,33 @@ website:
             contents:
               - systems/index.ipynb
               - systems/system.ipynb
+              - systems/coordinates.ipynb
+              - systems/scenarios.ipynb
+              - systems/gradients.ipynb
+              - systems/linear.ipynb
               - systems/mechanics.ipynb
-              - systems/digester/model.ipynb
-              - systems/fitting/fit.ipynb
-              - section: Internals
+              - engine/terms.ipynb
+              - section: fitting
                 contents:
-                  - engine/tracing.ipynb
-                  - engine/graph.ipynb
-                  - engine/native.ipynb
-                  - engine/backends.ipynb
-                  - engine/solvers.ipynb
-                  - systems/runs.ipynb
-                  - systems/digester/constants.ipynb
-                  - systems/digester/equations.ipynb
-                  - systems/digester/coordinates.ipynb
+                  - systems/fitting/index.ipynb
+                  - systems/fitting/fit.ipynb
                   - systems/fitting/shooting.ipynb
                   - systems/fitting/descent.ipynb
                   - systems/fitting/search.ipynb
                   - systems/fitting/uncertainty.ipynb
+              - section: digester
+                contents:
+                  - systems/digester/index.ipynb
+                  - systems/digester/model.ipynb
+                  - systems/digester/constants.ipynb
+                  - systems/digester/equations.ipynb
+                  - systems/digester/coordinates.ipynb
+                  - systems/digester/scenarios.ipynb
+              - section: Internals
+                contents:
+                  - systems/runs.ipynb
+                  - systems/points.ipynb
+                  - systems/quick_step.ipynb
           - section: tsdata
             contents:
               - tsdata/index.ipynb
@@ -56,6 +65,7 @@ website:
             contents:
               - models/index.ipynb
               - models/layers.ipynb
+              - models/trained.ipynb
               - models/recurrent.ipynb
               - models/gru.ipynb
               - models/seeding.ipynb
@@ -66,24 +76,26 @@ website:
             contents:
               - training/index.ipynb
               - training/learner.ipynb
-              - training/rnn.ipynb
               - training/losses.ipynb
-              - training/schedules.ipynb
               - training/batches.ipynb
               - training/soap.ipynb
               - training/checkpoint.ipynb
               - training/distributed.ipynb
               - section: Internals
                 contents:
+                  - training/stepper.ipynb
                   - training/fit.ipynb
                   - training/progress.ipynb
-                  - training/plots.ipynb
           - section: pinn
             contents:
               - pinn/index.ipynb
-              - pinn/surrogate/fit.ipynb
-              - pinn/surrogate/model.ipynb
-              - pinn/surrogate/report.ipynb
+              - section: surrogate
+                contents:
+                  - pinn/surrogate/index.ipynb
+                  - pinn/surrogate/fit.ipynb
+                  - pinn/surrogate/model.ipynb
+                  - pinn/surrogate/data.ipynb
+                  - pinn/surrogate/checks.ipynb
               - pinn/ddpinn.ipynb
               - pinn/learners.ipynb
               - pinn/rollout.ipynb
@@ -93,43 +105,51 @@ website:
               - pinn/signals.ipynb
               - section: Internals
                 contents:
-                  - pinn/surrogate/data.ipynb
-                  - pinn/surrogate/checks.ipynb
                   - pinn/compiled.ipynb
                   - pinn/lanes.ipynb
                   - pinn/pirnn_compiled.ipynb
           - section: observer
             contents:
               - observer/index.ipynb
-              - observer/learned/fit.ipynb
               - observer/streaming.ipynb
               - observer/screening.ipynb
-              - observer/learned/observer.ipynb
-              - observer/filters/ukf.ipynb
-              - observer/digester/ukf.ipynb
               - observer/fusion.ipynb
-              - observer/smoother/fit.ipynb
-              - observer/digester/benchmark.ipynb
-              - observer/digester/scoring.ipynb
-              - observer/digester/datasets.ipynb
-              - observer/digester/pinn_data.ipynb
-              - observer/digester/pretraining.ipynb
-              - observer/learned/adaptation.ipynb
-              - observer/digester/sliding.ipynb
-              - observer/digester/torch_model.ipynb
-              - section: Internals
+              - section: filters
                 contents:
-                  - observer/learned/network.ipynb
-                  - observer/learned/step.ipynb
-                  - observer/learned/familiarity.ipynb
-                  - systems/scenarios.ipynb
-                  - observer/learned/supervised.ipynb
-                  - observer/digester/selfsup.ipynb
+                  - observer/filters/index.ipynb
+                  - observer/filters/ukf.ipynb
                   - observer/filters/unscented.ipynb
                   - observer/filters/model.ipynb
                   - observer/filters/innovations.ipynb
+              - section: learned
+                contents:
+                  - observer/learned/index.ipynb
+                  - observer/learned/fit.ipynb
+                  - observer/learned/observer.ipynb
+                  - observer/learned/adaptation.ipynb
+                  - observer/learned/network.ipynb
+                  - observer/learned/step.ipynb
+                  - observer/learned/familiarity.ipynb
+                  - observer/learned/simulation.ipynb
+                  - observer/learned/supervised.ipynb
+              - section: smoother
+                contents:
+                  - observer/smoother/index.ipynb
+                  - observer/smoother/fit.ipynb
                   - observer/smoother/network.ipynb
                   - observer/smoother/loss.ipynb
+              - section: digester
+                contents:
+                  - observer/digester/index.ipynb
+                  - observer/digester/benchmark.ipynb
+                  - observer/digester/scoring.ipynb
+                  - observer/digester/ukf.ipynb
+                  - observer/digester/datasets.ipynb
+                  - observer/digester/pinn_data.ipynb
+                  - observer/digester/pretraining.ipynb
+                  - observer/digester/selfsup.ipynb
+                  - observer/digester/sliding.ipynb
+                  - observer/digester/torch_model.ipynb
           - section: world
             contents:
               - world/index.ipynb
@@ -137,36 +157,64 @@ website:
               - world/model.ipynb
               - world/gate.ipynb
               - world/environment.ipynb
+              - world/physics.ipynb
               - world/sources.ipynb
-              - world/envs/oregonator.ipynb
-              - world/envs/euler.ipynb
-              - world/envs/ball.ipynb
               - world/evaluation.ipynb
-              - world/baselines.ipynb
               - world/plots.ipynb
+              - section: envs
+                contents:
+                  - world/envs/index.ipynb
+                  - world/envs/oregonator.ipynb
+                  - world/envs/euler.ipynb
+                  - world/envs/ball.ipynb
               - section: Internals
                 contents:
                   - world/layout.ipynb
-                  - world/twins.ipynb
+                  - world/jumps.ipynb
                   - world/networks.ipynb
                   - world/unet.ipynb
                   - world/learner.ipynb
                   - world/metrics.ipynb
-                  - world/saving.ipynb
           - section: export
             contents:
               - export/index.ipynb
               - export/onnx_file.ipynb
               - export/casadi_function.ipynb
-              - section: Internals
-                contents:
-                  - export/extras.ipynb
-          - catalog.ipynb
+          - catalog/index.ipynb
+          - catalog/upgrades.ipynb
           - demo.ipynb
+          - section: engine
+            contents:
+              - engine/index.ipynb
+              - engine/tracing.ipynb
+              - engine/graph.ipynb
+              - engine/derivatives.ipynb
+              - engine/backends.ipynb
+              - engine/latex.ipynb
+              - engine/values.ipynb
+              - engine/code.ipynb
+              - engine/functions.ipynb
+              - engine/native.ipynb
+              - engine/emit.ipynb
+              - engine/calling.ipynb
+              - engine/switches.ipynb
+              - engine/boundaries.ipynb
+              - engine/problem.ipynb
+              - engine/sparse.ipynb
+              - engine/steps.ipynb
+              - engine/control.ipynb
+              - engine/events.ipynb
+              - engine/surfaces.ipynb
+              - engine/integrator.ipynb
+              - engine/job.ipynb
+              - engine/solver.ipynb
+              - engine/sensitivities.ipynb
           - section: Internals
             contents:
               - storage.ipynb
               - arrays.ipynb
+              - guard.ipynb
+              - report.ipynb
               - parallel.ipynb
               - package.ipynb
       - benchmarks.qmd

@@ -255,7 +255,8 @@ def test_only_states_that_can_grow_back_are_followed_below_atol():
     lag, _ = system.step([1, 0], [-60], 1, method="stiff")
     _, pest = system.step([0, 1], [-60], 1, method="stiff")
     _, ignored = system.step([0, 1], [-60], 1, method="stiff", atol=5e-10)
-    assert 1e-20 < lag < 1e-9 and 1e-20 < ignored < 1e-9
+    for left_to_atol in (lag, ignored):
+        assert 0 <= left_to_atol < 1e-9 and abs(left_to_atol / np.exp(-60) - 1) > 0.5
     assert abs(pest / np.exp(-60) - 1) < 1e-3
 
 

@@ -202,3 +202,19 @@ def test_a_long_table_of_time_is_integrated_exactly():
     table = Table(times - times[0], values)
     x = System(lambda x, u, p: {"a": table(t)}, {"a": (-99, 99)}).simulate(0, t=times[[0, -1]])
     assert_allclose(x[-1, 0], np.trapezoid(values, times), atol=1e-7)
+
+
+TOOLS = {
+    "surrogate": lambda system: tsfast.fit_surrogate(system, 0.1),
+    "observer": lambda system: tsfast.fit_observer(system, 0.1, {"y": 0.1}),
+    "world model": lambda system: tsfast.fit_world_model(system, dt=0.1),
+    "filter": lambda system: tsfast.observer.UnscentedKalmanFilter(system, 0.1, {"y": 0.1}),
+    "smoother": lambda system: tsfast.observer.PinnSmoother(system, {"y": 0.1}, [1]),
+    "physics loss": lambda system: tsfast.pinn.PhysicsLoss(system),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_tools_for_unchanging_equations_refuse_the_time_by_name(tool):
+    with pytest.raises(ValueError, match=f"{tool} needs equations that do not read tsfast.t"):
+        TOOLS[tool](with_everything()[0])

@@ -14,7 +14,7 @@ from scipy.linalg import expm
 
 import tsfast
 from tsfast import System, systems
-from tsfast.engine import native
+from tsfast.engine.emit import compile_rows
 
 BUNDLED = ["mass_spring_damper", "pendulum", "duffing", "mass_chain", "friction_arm"]
 
@@ -196,7 +196,7 @@ def test_the_disk_cache_is_used_and_mends_itself(tmp_path, monkeypatch):
     monkeypatch.setenv("TSFAST_CACHE", str(tmp_path))
 
     def evaluate():
-        monkeypatch.setattr(native, "_addresses", {})
+        compile_rows.cache_clear()
         assert systems.duffing().rhs([1, 0], [0])[1] == -2
         (file,) = tmp_path.rglob("*.bin")
         return file, file.stat().st_ino, file.read_bytes()
@@ -264,7 +264,6 @@ def test_a_single_input_needs_no_channel_axis():
     np.testing.assert_allclose(system.step(x, u, 0.1)[:-1], x[1:], atol=1e-5)
 
 
-def test_chattering_friction_stops_with_an_error_however_short_the_sample():
+def test_friction_holds_however_short_the_sample():
     system = System(lambda x, u, p: {"v": 0.1 - sp.sign(x.v)}, {"v": (-2, 2)})
-    with pytest.raises(RuntimeError, match="tanh for sign"):
-        system.simulate([0], dt=1e-4, n_samples=1_000_000)
+    assert abs(system.simulate([0], dt=1e-4, n_samples=1_000_000)).max() < 1e-8

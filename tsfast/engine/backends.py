@@ -8,6 +8,7 @@ __all__ = ['evaluate_torch']
 # %% ../../nbs/engine/backends.ipynb #imports
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,7 +51,7 @@ _TORCH = {
 
 
 def evaluate_torch(graph: Graph, x: Tensor, u: Tensor, p: Sequence[Tensor], t: Tensor) -> Tensor:
-    "`graph` on `x [..., n]`, `u [..., m]`, a tensor for each parameter and the time, all broadcast."
+    "`graph` on `x [..., n]`, `u [..., m]`, a tensor for each parameter and `t`, all broadcast."
     operations: dict[str, Any] = _TORCH | {
         "const": partial(x.new_full, ()),
         "data": lambda *v: x.new_tensor(v),

@@ -131,7 +131,7 @@ class Flow(Block):
 
     @contextmanager
     def when(self, condition: Any, rare: bool = False) -> Iterator[None]:
-        "The block runs for the lanes in which `condition` holds. A `rare` one is kept out of the way."
+        "The block runs for the lanes in which `condition` holds; a `rare` one is set aside."
         mask, inside, after = self.mask, self.label(), self.label()
         odds = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rare
         if isinstance(condition, Value) and condition.wide:

@@ -182,6 +182,8 @@ class Events(Watch):
     def cut(self, precision: Any) -> Any:
         "End the step at the first flip, and return the share of it that is left."
         theta = _first_flip(self, self.weights, precision)
+        self.look(theta / 2, self.here)  # a brief visit beyond a bound is no chatter
+        self.reach.fill(lambda j: self.code.max(self.gap(j, self.here), self.reach[j]))
         self.step.new.fill(self.step.between(theta))
         self.look(theta, self.here)
         self.samples[-1].fill(self.here)

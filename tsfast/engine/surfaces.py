@@ -45,7 +45,7 @@ class Probe:
         "Set `point` to `new` with state `i` moved onto surface `j`. Returns what is left of w."
         code, point = self.code, self.point
         point.fill(self.new)
-        s = code.variables(guess=self.x[i], value=self.w_new[j], turns=12)
+        s = code.variables(guess=self.x[i], value=self.w_new[j], turns=60)
         sides = code.variables(near=float("nan"), far=self.new[i])  # of the surface
         with code.repeat(lambda: s.turns > 0):
             before, point[i] = point[i], s.guess
@@ -57,7 +57,8 @@ class Probe:
             sides.far = code.select(beyond, s.guess, sides.far)
             guess, s.value = s.guess - w * ((s.guess - before) / (w - s.value)), w
             astray = (guess - sides.near) * (guess - sides.far) > 0  # bound for another root
-            s.guess = code.select(astray, (sides.near + sides.far) / 2, guess)
+            slow = (s.turns < 54) & ((s.turns & 1) == 1) & (sides.near == sides.near)
+            s.guess = code.select(astray | slow, (sides.near + sides.far) / 2, guess)
         return s.value
 
 # %% ../../nbs/engine/surfaces.ipynb #pole
