@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 from scipy.optimize import curve_fit
 from scipy.signal import lfilter
-from sympy import exp, sqrt
+from sympy import Piecewise, exp, sign, sin, sqrt
 
-from tsfast import Record, System, fit_parameters
+import tsfast
+from tsfast import Record, System, Table, create_dls, fit_parameters
 from tsfast.systems import duffing, mass_spring_damper, pendulum
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -258,3 +259,98 @@ def test_a_known_start_from_a_data_frames_row_goes_by_name():
     run, row = record(pendulum(), [1, 0], 100, 0.05), pd.Series({"omega": 0.0, "theta": 1.0})
     for x0 in (row, [row]):
         assert fit_parameters(pendulum(), run, "c", x0=x0).x0.tolist() == [[1, 0]]
+
+
+def test_uneven_times_agree_with_curve_fit_on_the_closed_form():
+    rng = np.random.default_rng(0)
+    days = np.r_[0, np.sort(rng.uniform(0, 8, 399))]
+    y = 1.5 * np.exp(-0.5 * days) + rng.normal(0, 0.01, 400)
+    run = Record(y=y, t=1.7e9 + 86400 * days, time_unit="s")
+    fit = fit_parameters(decay(time_unit="d").with_params(k=3), run)
+    (k, x0), covariance = curve_fit(lambda t, k, x0: x0 * np.exp(-k * t), days, y)
+    assert (fit.params["k"], fit.x0[0, 0]) == pytest.approx((k, x0), rel=1e-5)
+    assert fit.std["k"] == pytest.approx(np.sqrt(covariance[0, 0]), rel=0.1)
+    for warmup in (1, 50):
+        late = fit.predict(run[100:], warmup)[:, 0]
+        np.testing.assert_allclose(late, late[0] * np.exp(-k * (days[100:] - days[100])), 1e-4)
+
+
+def test_time_counts_from_the_first_row_in_every_segment():
+    system = System(
+        lambda x, u, p: {"x": x.v, "v": p.push * tsfast.t - p.k * x.x},
+        {"x": (-3, 3), "v": (-10, 10)},
+        params={"k": 100, "push": 5, "hum": 0.3},
+        outputs=lambda x, u, p: {"y": x.x + p.hum * sin(3 * tsfast.t)},
+    )
+    rng = np.random.default_rng(0)
+    t = np.r_[0, rng.uniform(0.005, 0.035, 1499).cumsum()]
+    exact = np.cos(10 * t) + 0.05 * t + 0.3 * np.sin(3 * t)
+    run = Record(y=exact + rng.normal(0, 0.02, 1500), t=t + 777)
+    fit = assert_recovers(system, run, {"k": 10, "push": 1, "hum": 1})  # too far for one segment
+    np.testing.assert_allclose(fit.outputs[0][:, 0], exact, atol=0.01)
+    np.testing.assert_allclose(fit.predict(run, 200)[:, 0], exact, atol=0.02)
+
+
+def switched(rates, **params):
+    states = {"x": (-2, 2), "v": (-4, 4)}
+    return System(
+        lambda x, u, p: {"x": x.v, "v": rates(x, u, p)}, states, {"f": (-2, 2)}, params, only_x
+    )
+
+
+SPRING = Table([-2, -0.5, 0.5, 2], [-5, -0.5, 0.5, 5])
+SWITCHED = {
+    "dry friction that sticks": (
+        switched(lambda x, u, p: u.f - p.k * x.x - p.dry * sign(x.v), k=4, dry=0.6),
+        {"k": 1.5, "dry": 0.1},
+    ),
+    "a table": (
+        switched(lambda x, u, p: u.f - p.k * SPRING(x.x) - p.c * x.v, k=2, c=0.5),
+        {"k": 6, "c": 0.1},
+    ),
+    "the time of a jump": (
+        switched(
+            lambda x, u, p: Piecewise((p.a, tsfast.t > p.at), (0, True)) - x.x - x.v, a=1, at=17.33
+        ),
+        {"a": 0.3, "at": 12},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SWITCHED)
+def test_switches(name):
+    system, guess = SWITCHED[name]
+    assert_recovers(system, record(system, [1.5, 0], 600, 0.05, (-2, 2)), guess)
+
+
+@pytest.mark.parametrize("n_runs", [1, 2])
+def test_a_tank_that_runs_dry_and_fills_again(n_runs):
+    "The derivative of the root is infinite while the tank is empty."
+    rng, u = np.random.default_rng(0), np.repeat([0, 1.5, 0, 1], 50)
+    y = TANK.simulate([4], u, 0.3, rtol=1e-10)
+    runs = [Record(u, y + rng.normal(0, 0.02, y.shape), 0.3) for _ in range(n_runs)]
+    assert y[45] < 1e-9
+    assert_recovers(TANK, runs, {"a": 0.8, "b": 0.5})
+
+
+def test_tools_that_need_one_sample_time_refuse_uneven_times():
+    uneven = Record({"u": np.ones(50)}, {"x": np.ones(50)}, t=np.arange(50) ** 1.01, name="lab")
+    with pytest.raises(ValueError, match="lab has uneven sample times"):
+        create_dls(["u"], ["x"], {"train": [uneven], "valid": [uneven]}, 10)
+    steps = np.full(100_000, 0.01)
+    for t in (steps.cumsum(), 1.7e9 + steps.cumsum(), steps.cumsum().astype(np.float32)):
+        assert Record(y=steps, t=t)[::2].dt == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"t": [0, 2, 2]}, r"t must rise, but t\[2\] is 2"),
+        ({"t": [0, np.nan, 2]}, r"t\[1\] is nan"),
+        ({"t": [0, 1]}, r"t must have shape \[3\]"),
+        ({"t": [0, 1, 2], "dt": 1}, "not both"),
+    ],
+)
+def test_bad_times(options, message):
+    with pytest.raises(ValueError, match=message):
+        Record(y=[1, 2, 3], **options)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dtrtrs
 from scipy.optimize import lsq_linear
 from scipy.sparse.linalg import splu
 
@@ -18,10 +19,13 @@ from .shooting import Point, Shooting, jacobian
 # %% ../../../nbs/systems/fitting/descent.ipynb #eliminate
 def eliminate(dense: np.ndarray, by_starts: Any, damping: float) -> tuple[np.ndarray, np.ndarray]:
     "What is left of each column of `dense` when the starts absorb all they can; and their shifts."
-    normal = (by_starts.T @ by_starts).tocsc()
+    normal = by_starts.T @ by_starts
     ridge = damping + 1e-14 * normal.diagonal() + 1e-100  # for starts that the data do not see
-    factors = splu((normal + sparse.diags_array(ridge)).tocsc(), "NATURAL", diag_pivot_thresh=0)
-    shifts = factors.solve(by_starts.T @ dense)
+    if isinstance(normal, np.ndarray):
+        shifts = np.linalg.solve(normal + np.diag(ridge), by_starts.T @ dense)
+    else:
+        factors = splu((normal + sparse.diags_array(ridge)).tocsc(), "NATURAL", diag_pivot_thresh=0)
+        shifts = factors.solve(by_starts.T @ dense)
     return dense - by_starts @ shifts, shifts
 
 # %% ../../../nbs/systems/fitting/descent.ipynb #step
@@ -40,11 +44,15 @@ def _step(
         size = np.linalg.norm(small, axis=0) + 1e-150
         box = np.array([np.maximum(low - z, -1.5), np.minimum(high - z, 1.5)]) * size[:p] / size[p]
         small /= size
-        move = lsq_linear(small[:p, :p], -small[:p, p], box, "bvls").x * size[p] / size[:p]
+        move, singular = dtrtrs(small[:p, :p], -small[:p, p])
+        if singular or not ((box[0] <= move) & (move <= box[1])).all():
+            move = lsq_linear(small[:p, :p], -small[:p, p], box, "bvls").x
+        move *= size[p] / size[:p]
     thetas = task.knee * np.sinh(z + move), point.theta + move * task.knee * np.cosh(z)
-    starts = point.starts - (shifts @ np.r_[move, 1]).reshape(point.starts.shape) * shooting.scale
-    points = [Point(np.clip(theta, task.lower, task.upper), starts) for theta in thetas]
-    return points, float(np.sum((left @ np.r_[move, 1]) ** 2))
+    whole = np.append(move, 1)
+    starts = point.starts - (shifts @ whole).reshape(point.starts.shape) * shooting.scale
+    points, rest = [Point(v.clip(task.lower, task.upper), starts) for v in thetas], left @ whole
+    return points, float(rest @ rest)
 
 # %% ../../../nbs/systems/fitting/descent.ipynb #descend
 class Trial(NamedTuple):
@@ -54,29 +62,34 @@ class Trial(NamedTuple):
     cost: float
     point: Point
     predicted: np.ndarray
+    residuals: np.ndarray  # zero where a run failed
 
 
 def evaluate(shooting: Shooting, point: Point, fallback: np.ndarray | None = None) -> Trial:
     "Simulate from `point`; a segment that fails tries its start in `fallback` instead."
     predicted = shooting.predict(point)
-    failed = np.unique(shooting.segment[np.isnan(predicted)])
+    failed = shooting.segment[lost := np.isnan(predicted)]
     if len(failed) and fallback is not None:
         starts = point.starts.copy()
         starts[failed] = fallback[failed]
         return evaluate(shooting, Point(point.theta, starts))
-    cost = float(np.nansum(shooting.residuals(point, predicted) ** 2))
-    return Trial(int(np.isnan(predicted).sum()), cost, point, predicted)
+    residuals = np.where(lost, 0, shooting.residuals(point, predicted))
+    return Trial(len(failed), float(residuals @ residuals), point, predicted, residuals)
 
 
-def _hold_strays(shooting: Shooting, trial: Trial, by_starts: Any) -> bool:
-    "Zero the columns of failed starts that are out of range; say if that changed anything."
+def _strays(shooting: Shooting, trial: Trial) -> np.ndarray:
+    "Which starts of failed segments are out of their range, `[segments * n]`."
     low, high = shooting.task.system.state_range.T
     failed = np.zeros((len(trial.point.starts), 1), bool)
     failed[shooting.segment[np.isnan(trial.predicted)]] = True
-    strays = failed & ((trial.point.starts < low) | (trial.point.starts > high))
-    entries = strays.ravel()[by_starts.indices] & (by_starts.data != 0)
-    by_starts.data[entries] = 0
-    return bool(entries.any())
+    return (failed & ((trial.point.starts < low) | (trial.point.starts > high))).ravel()
+
+
+def _scaled(matrix: Any, by_column: np.ndarray) -> Any:
+    if isinstance(matrix, np.ndarray):
+        return matrix * by_column
+    entries = matrix.data * by_column[matrix.indices]
+    return sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
 
 # %% ../../../nbs/systems/fitting/descent.ipynb #loop
 def descend(
@@ -84,15 +97,16 @@ def descend(
 ) -> tuple[Trial, bool]:
     "Step until no more than the share `tolerance` of the cost can be gained; say if it got there."
     damping, slow, q = 1e-3 * trial.cost / shooting.heft, 0, len(shooting.noise)
+    scale = np.tile(shooting.scale, len(trial.point.starts))
     for _ in range(max_iter):
         only_starts = len(trial.predicted) - trial.n_failed <= len(trial.point.starts) * q
         if trial.cost <= 1e-18 * shooting.heft or (trial.n_failed and only_starts):
             return trial, True
         point = trial.point
-        by_theta, by_starts = jacobian(shooting, point, trial.predicted)
-        by_starts.data *= shooting.scale[by_starts.indices % len(shooting.scale)]
-        residuals = np.nan_to_num(shooting.residuals(point, trial.predicted))
-        system = np.c_[by_theta * np.hypot(point.theta, shooting.task.knee), residuals]
+        by_theta, by_starts = jacobian(shooting, point)
+        by_starts, held = _scaled(by_starts, scale), shooting.fixed.ravel()
+        by_z = by_theta * np.hypot(point.theta, shooting.task.knee)
+        system = np.vstack([by_z.T, trial.residuals]).T
         for refusals in range(12):
             proposals, expected = _step(shooting, point, system, by_starts, damping)
             if np.isfinite(expected):
@@ -101,7 +115,8 @@ def descend(
                     new = min(new, evaluate(shooting, proposals[1]), key=lambda t: t[:2])
                 if new[:2] < trial[:2]:
                     break
-                if new.n_failed > trial.n_failed and _hold_strays(shooting, new, by_starts):
+                if new.n_failed > trial.n_failed and (more := _strays(shooting, new) & ~held).any():
+                    by_starts, held = _scaled(by_starts, ~more), held | more
                     continue
             damping *= 4 * 2 ** min(refusals, 4)
         else:

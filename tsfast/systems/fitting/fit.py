@@ -69,9 +69,11 @@ class ParameterFit:
         head = record[: count("warmup", warmup)]
         x0 = fit_parameters(self.system, head, [], self.hold, **options).x0[0]
         u, _ = record.match(self.system.input_names, self.system.output_names, partial=True)
-        dt = record.dt_in(self.system.time_unit)
+        t = record.time_in(self.system.time_unit)
         solver = {"rtol": 1e-8, **(options.get("solver") or {})}
-        return self.system.observe(self.system.simulate(x0, u, dt, self.hold, **solver), u)
+        return self.system.observe(
+            self.system.simulate(x0, u, None, self.hold, t=t, **solver), u, t=t
+        )
 
     def plot(self, max_n: int = 4) -> Any:
         "A figure of the fit and the residuals of each measured output, for `max_n` records."
@@ -128,7 +130,7 @@ def _plot(fit: ParameterFit, shown: Sequence[Record]) -> Any:
         layout="constrained",
     )
     for k, (record, column) in enumerate(zip(shown, axes.T, strict=True)):
-        time = np.arange(len(record)) * record.dt_in(system.time_unit)
+        time = record.time_in(system.time_unit)
         for name, top, bottom in zip(names, column[::2], column[1::2], strict=True):
             channel = system.output_names.index(name)
             model, error = fit.outputs[k][:, channel], fit.residuals[k][:, channel]
@@ -223,8 +225,8 @@ def _result(solution: Solution, records: list[Record]) -> ParameterFit:
             f"or give bounds or x0_guess. With {params}, {cause}"
         )
     covariance, groups = assess(shooting, trial)
-    system, states = task.system_at(theta), shooting.trajectories(trial.point)
-    outputs = [system.observe(x, run.u) for x, run in zip(states, task.runs, strict=True)]
+    system, states = task.system.with_params(**params), shooting.trajectories(trial.point)
+    outputs = [system.observe(x, r.u, t=r.times) for x, r in zip(states, task.runs, strict=True)]
     margin = np.minimum(theta - task.lower, task.upper - theta) / np.hypot(theta, task.knee)
     return ParameterFit(
         system,
@@ -272,7 +274,7 @@ def fit_parameters(
     guessed = _initial_states("x0_guess", x0_guess, system.state_names, len(records))
     channels = system.input_names, system.output_names
     runs = [
-        Run(*record.match(*channels, partial=True), record.dt_in(system.time_unit), start)
+        Run(*record.match(*channels, partial=True), record.time_in(system.time_unit), start)
         for record, start in zip(records, known, strict=True)
     ]
     hold = one_of("hold", hold, ("zoh", "foh"))
@@ -283,6 +285,6 @@ def fit_parameters(
     with np.errstate(all="ignore"):  # wild trial points overflow, and are then refused
         solution = search(task, np.where(np.isnan(known), guessed, known), noise, *effort)
         fit = _result(solution, records)
-    for caution in fit.report.cautions:
+    for caution in _cautions(fit):
         warnings.warn(caution, stacklevel=2)
     return fit

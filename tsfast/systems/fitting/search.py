@@ -13,8 +13,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...engine.solver import Runs
 from .descent import Trial, descend, evaluate
-from .shooting import FitTask, Point, Run, Shooting
+from tsfast.systems.fitting.shooting import (
+    FitTask,
+    Point,
+    Run,
+    Shooting,
+    evaluate_on,
+    output_slopes,
+)
 
 # %% ../../../nbs/systems/fitting/search.ipynb #length
 def _filled(y: np.ndarray) -> np.ndarray:
@@ -41,34 +49,42 @@ def first_length(runs: list[Run]) -> int:
     return max(min(lengths), 3)
 
 # %% ../../../nbs/systems/fitting/search.ipynb #starts
+def _prior(shooting: Shooting, run: Run, p: np.ndarray, x0: np.ndarray) -> np.ndarray:
+    "A state for each row of a run."
+    system, (low, high) = shooting.task.system, shooting.task.system.state_range.T
+    middle = (low + high) / 2
+    if np.isnan(x0).any():
+        return np.broadcast_to(np.where(np.isnan(x0), middle, x0), (len(run.y), len(x0)))
+    whole = Runs(x0[None], run.u[None], p, run.times[None], np.zeros(1))
+    path = system.solve(whole, "nan", **shooting.solver)[0]
+    return np.where(np.abs(path - middle) < high - low, path, x0)
+
+
 def _first_trial(shooting: Shooting, theta: np.ndarray, x0_guess: np.ndarray) -> Trial:
-    task, (low, high) = shooting.task, shooting.task.system.state_range.T
-    system = task.system_at(theta)
-    middle, priors = (low + high) / 2, []
-    for run, x0 in zip(task.runs, x0_guess, strict=True):
-        x = np.tile(np.where(np.isnan(x0), middle, x0), (len(run.y), 1))
-        if not np.isnan(x0).any():
-            path = system.simulate(
-                x0, run.u, run.dt, task.hold, on_failure="nan", **shooting.solver
-            )
-            x = np.where(np.abs(path - middle) < high - low, path, x)
-        priors.append(x)
-    at = [(run, cut.rows[:, 0]) for run, cut in zip(task.runs, shooting.cuts, strict=True)]
-    u = np.concatenate([run.u[rows] for run, rows in at])
-    y = np.concatenate([_filled(run.y)[rows] for run, rows in at])
+    task, system, p = shooting.task, shooting.task.system, shooting.task.params_at(theta)
+    guesses = zip(task.runs, x0_guess, strict=True)
+    x = shooting.starts_on([_prior(shooting, run, p, x0) for run, x0 in guesses])
+    at = zip(task.runs, (cut.rows[:, :1] for cut in shooting.cuts), strict=True)
+    firsts = [(run.u[rows], run.times[rows], _filled(run.y)[rows[:, 0]]) for run, rows in at]
+    u, times, y = map(np.concatenate, zip(*firsts, strict=True))
+    heads = Runs(x, u, p, times, np.zeros(1))
+    moves = np.diag(shooting.scale)[:, None, None] * ~shooting.fixed[:, None]
 
     def errors(x: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(y), 0, (system.observe(x, u) - y) / task.spread)
+        outputs = evaluate_on(system.output_graph, x[:, None], heads)[:, 0]
+        return np.where(np.isnan(y), 0, (outputs - y) / task.spread)
 
-    x = shooting.starts_on(priors)
+    now = errors(x)
     for shrink in (1, 1, 1, 0.3, 1, 0.3, 0.1, 1):  # Gauss-Newton, for all segments at once
-        now = errors(x)
-        slopes = np.stack([errors(x + d) - now for d in np.diag(1e-6 * shooting.scale)], -1) * 1e6
-        slopes = np.nan_to_num(slopes, posinf=0, neginf=0) * ~shooting.fixed[:, None]
-        move = np.linalg.pinv(slopes, rtol=1e-6) @ np.nan_to_num(now, posinf=0, neginf=0)[..., None]
-        new = x - shrink * move[..., 0] * shooting.scale
-        better = np.sum(errors(new) ** 2, axis=1) < np.sum(now**2, axis=1)
-        x[better] = new[better]
+        if np.abs(now).max() < 1e-9:
+            break
+        slopes = output_slopes(system, heads, x[:, None], moves, [])[:, :, 0] / task.spread
+        slopes = np.where(np.isfinite(slopes + now) & ~np.isnan(y), slopes, 0).transpose(1, 2, 0)
+        move = np.linalg.pinv(slopes, rtol=1e-6) @ np.where(np.isfinite(now), now, 0)[..., None]
+        then = errors(new := x - shrink * move[..., 0] * shooting.scale)
+        better = np.sum(then**2, axis=1) < np.sum(now**2, axis=1)
+        x[better], now[better] = new[better], then[better]
+    low, high = system.state_range.T
     inside = np.clip(x, low + 0.01 * (high - low), high - 0.01 * (high - low))
     return evaluate(shooting, Point(theta, x), np.where(shooting.fixed, x, inside))
 
@@ -171,6 +187,23 @@ def _only_noise_left(solution: Solution) -> bool:
             return False
     return True
 
+# %% ../../../nbs/systems/fitting/search.ipynb #plain
+def _plain(
+    task: FitTask, scale: np.ndarray, x0_guess: np.ndarray, noise: np.ndarray | None, max_iter: int
+) -> Solution | None:
+    task, whole = replace(task, knee=task.knee.copy()), max(len(run.y) for run in task.runs)
+    shooting = Shooting(task, whole, scale, task.spread if noise is None else noise, rtol=1e-8)
+    if (trial := _first_trial(shooting, task.guess, x0_guess)).n_failed:
+        return None
+    _find_knees(shooting, trial)
+    solution = Solution(shooting, *descend(shooting, trial, 1e-3 / shooting.n_data, max_iter))
+    for channel, share in enumerate(shooting.misfit(solution.trial.predicted) / task.spread):
+        own = solution.trial.residuals[shooting.channel == channel]
+        worst = max(abs(own[lag:] @ own[:-lag]) for lag in (1, 2, 3, 4))
+        if share > 1e-6 and worst * len(own) ** 0.5 > 3.5 * (own @ own):
+            return None
+    return solution if _only_noise_left(solution) else None
+
 # %% ../../../nbs/systems/fitting/search.ipynb #search
 def search(
     task: FitTask,
@@ -181,6 +214,8 @@ def search(
 ) -> Solution:
     "The best minimum found, polished at a tight solver tolerance."
     half_range = np.ptp(task.system.state_range, axis=1) / 2
+    if plain := _plain(task, half_range, x0_guess, noise, min(max_iter, 15)):
+        return _polish(plain.shooting.task, plain, noise, max_iter, plain.converged)
     found: list[tuple[float, Solution]] = []
     for length, theta in itertools.islice(_attempts(task, found), n_attempts):
         limited = task if theta is task.guess else _with_step_limit(task, found[0][1])
@@ -210,15 +245,18 @@ def search(
     return best if best.trial.n_failed else _polish(task, best, noise, max_iter)
 
 # %% ../../../nbs/systems/fitting/search.ipynb #polish
-def _polish(task: FitTask, solution: Solution, noise: np.ndarray | None, max_iter: int) -> Solution:
+def _polish(
+    task: FitTask, solution: Solution, noise: np.ndarray | None, max_iter: int, tight: bool = False
+) -> Solution:
+    "`tight` says that `solution` is converged at the last tolerances, for the weights that it has."
     for _ in range(8):
         old, trial, _ = solution
         weights = old.misfit(trial.predicted) if noise is None else noise
+        if tight and np.ptp(np.log(weights / old.noise)[old.channel]) < 0.02:
+            break
         shooting = Shooting(task, old.length, old.scale, weights, old.tightness, rtol=1e-8)
         if (trial := evaluate(shooting, trial.point)).n_failed:
             break
         solution = Solution(shooting, *descend(shooting, trial, 1e-3 / shooting.n_data, max_iter))
-        drift = np.log(shooting.misfit(solution.trial.predicted) / weights)[shooting.channel]
-        if noise is not None or np.ptp(drift) < 0.02:
-            break
+        tight = True
     return solution

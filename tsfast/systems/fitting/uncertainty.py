@@ -48,6 +48,14 @@ def noise_level(series: list[np.ndarray]) -> np.ndarray:
     return level / level.max() if high > 2.5 * low else np.ones(len(level))
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #sandwich
+def _filtered(above: np.ndarray, below: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if len(above) == len(below) == 1:  # white noise, which is spared a slow import
+        return values
+    from scipy.signal import lfilter
+
+    return lfilter(above, below, values, axis=0)
+
+
 def _covariance(
     influence: np.ndarray,  # [measurements, p]
     errors: np.ndarray,  # [measurements], in the order of time within a run
@@ -56,8 +64,6 @@ def _covariance(
     sample: np.ndarray,
     n_fitted: int,
 ) -> np.ndarray:
-    from scipy.signal import lfilter
-
     n, p = 0.0, influence.shape[1]
     instant = np.unique(run * (sample.max() + 1) + sample, return_inverse=True)[1]
     pooled, if_white, terms = np.zeros((p, p)), np.zeros(p), np.zeros((instant.max() + 1, p))
@@ -73,8 +79,8 @@ def _covariance(
         for rows in stretches:
             # Noise from before the record began reaches into it, so filter on past its start.
             padded = np.vstack([weights[rows][::-1], np.zeros((len(rows) * (order > 0), p))])
-            gains.append(lfilter([1], polynomial, padded, axis=0))
-            innovations = lfilter(polynomial, [1], steady[rows])[order:]
+            gains.append(_filtered(np.ones(1), polynomial, padded))
+            innovations = _filtered(polynomial, np.ones(1), steady[rows])[order:]
             fresh.append(innovations[loud[rows[order:]]])
             forwards = gains[-1][: len(rows)][::-1]
             terms[instant[own[rows[order:]]]] += forwards[order:] * innovations[:, None]
@@ -95,6 +101,8 @@ class Uncertainty(NamedTuple):
 
 
 def _groups(members: np.ndarray, linked: np.ndarray) -> list[list[int]]:
+    if not members.any():
+        return []
     labels = connected_components(linked & members & members[:, None], directed=False)[1]
     return [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[members])]
 
@@ -104,27 +112,29 @@ def assess(shooting: Shooting, trial: Trial) -> Uncertainty:
     theta, data = trial.point.theta, slice(shooting.n_data)
     if not len(theta):
         return Uncertainty(np.empty((0, 0)), [])
-    reduced = []
-    for multiple in (2, 1):
-        by_theta, by_starts = jacobian(shooting, trial.point, trial.predicted, central=multiple)
-        reduced.append(eliminate(by_theta, by_starts, 0)[0])
+    by_theta, by_starts = jacobian(shooting, trial.point)
+    reduced = eliminate(by_theta, by_starts, 0)[0]
     size = np.linalg.norm(by_theta[data], axis=0)
     idle = size * np.hypot(theta, shooting.task.knee) < 1e-12 * shooting.heft**0.5
     size[idle] = np.inf
-    left, values, directions = np.linalg.svd(reduced[1] / size, full_matrices=False)
-    blur = np.linalg.norm((reduced[0] - reduced[1]) / size @ directions.T, axis=0)
-    floor = np.maximum(3 * blur, 1e-6)
+    left, values, directions = np.linalg.svd(reduced / size, full_matrices=False)
+    floor, rtol = np.full(len(theta), 1e-6), shooting.solver["rtol"]
+    if values[-1] < 100 * rtol**0.5:
+        other = eliminate(*jacobian(shooting, trial.point, rtol=min(4 * rtol, 0.5)), 0)[0]
+        floor = np.maximum(
+            3 * np.linalg.norm((other - reduced) / size @ directions.T, axis=0), floor
+        )
     seen = values > floor
     inverse = directions[seen].T / values[seen]
     inflation = np.linalg.norm(inverse, axis=1)
     null = directions[~seen]
     lost = (np.abs(null) > np.minimum(floor[~seen, None] * inflation + 1e-9, 0.1)).any(axis=0)
 
-    errors = shooting.residuals(trial.point, trial.predicted)[data]
+    errors = trial.residuals[data]
     n_fitted = int(seen.sum() + (~shooting.fixed[shooting.first[:-1]]).sum())
     where = shooting.channel, shooting.run, shooting.sample
     covariance = _covariance(left[data, seen] @ inverse.T / size, errors, *where, n_fitted)
-    by_solver = inverse / size[:, None] * shooting.solver["rtol"]  # all that is left without noise
+    by_solver = inverse / size[:, None] * rtol  # all that is left without noise
     covariance += by_solver @ by_solver.T * shooting.heft
     std = np.sqrt(np.diag(covariance)) + 1e-150
     weak = ~lost & (std > 0.5 * np.abs(theta)) & (inflation > 10)

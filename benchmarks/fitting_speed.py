@@ -1,0 +1,93 @@
+"""`fit_parameters` against SciPy's `least_squares` over the same solver."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from common import Report, cpu_seconds, use_one_thread
+from scipy.optimize import least_squares
+
+from tsfast import Record, System, fit_parameters
+from tsfast.systems import duffing, pendulum
+
+TRIALS = 10
+
+
+def tanks_in_series(n: int) -> System:
+    return System(
+        lambda x, u, p: {
+            f"h{i}": (p[f"k{i - 1}"] * x[f"h{i - 1}"] if i else u.q) - p[f"k{i}"] * x[f"h{i}"]
+            for i in range(n)
+        },
+        states={f"h{i}": (0, 2) for i in range(n)},
+        inputs={"q": (0, 1)},
+        params={f"k{i}": 0.5 + 0.2 * i for i in range(n)},
+    )
+
+
+class Case(NamedTuple):
+    label: str
+    system: System
+    n_samples: int
+    dt: float
+
+
+CASES = [
+    Case("Pendulum, angle alone", pendulum(), 1000, 0.02),
+    Case("The same", pendulum(), 100, 0.05),
+    Case("The same", pendulum(), 30_000, 0.02),
+    Case("Duffing, both states", duffing(), 1000, 0.1),
+    Case("Six tanks in series, every level", tanks_in_series(6), 2000, 0.05),
+]
+
+
+def experiment(case: Case, seed: int) -> tuple[System, Record]:
+    """The system with its constants 20 to 30 % off, and a noisy record of the true one."""
+    system, rng = case.system, np.random.default_rng(seed)
+    u = np.repeat(rng.uniform(*system.input_range.T, (case.n_samples // 10, 1)), 10, axis=0)
+    y = system.observe(system.simulate(rng.uniform(0.5, 1.5, len(system.states)), u, case.dt))
+    y += 0.05 * y.std(axis=0) * rng.normal(size=y.shape)
+    off = 1 + rng.choice([-1, 1], len(system.params)) * rng.uniform(0.2, 0.3, len(system.params))
+    guess = dict(zip(system.params, system.param_array() * off, strict=True))
+    return system.with_params(**guess), Record(u, y, case.dt)
+
+
+def ours(system: System, record: Record) -> np.ndarray:
+    return fit_parameters(system, record).residuals[0]
+
+
+def with_scipy(system: System, record: Record) -> np.ndarray:
+    p, start = len(system.params), system.state_range.mean(axis=1)
+    start[: record.y.shape[1]] = record.y[0]  # in every case the first states are the outputs
+
+    def residuals(z: np.ndarray) -> np.ndarray:
+        model = system.with_params(**dict(zip(system.params, z, strict=False)))
+        return (record.y - model.observe(model.simulate(z[p:], record.u, record.dt))).ravel()
+
+    return least_squares(residuals, np.r_[system.param_array(), start]).fun.reshape(record.y.shape)
+
+
+def main() -> None:
+    use_one_thread()
+    report = Report("The time of a fit")
+    report.text(
+        f"Each row is {TRIALS} simulated records with 5 % white noise, an unknown start, and every "
+        "constant guessed 20 to 30 % off. The peer is SciPy's `least_squares` with its defaults "
+        "over `System.simulate`; it gives no standard errors, while ours are included. Times are "
+        "the median and the longest, once compiled. A fit is right if it leaves only the noise."
+    )
+    rows = []
+    for case in CASES:
+        trials = [experiment(case, seed) for seed in range(TRIALS)]
+        cells = [case.label, f"{case.n_samples:,}"]
+        for fit in (ours, with_scipy):
+            ms = [1e3 * cpu_seconds(partial(fit, *trial), 2) for trial in trials]
+            right = sum((fit(*trial).std(0) < 0.07 * trial[1].y.std(0)).all() for trial in trials)
+            cells += [f"{np.median(ms):.1f} ms ({max(ms):.1f})", f"{right} of {TRIALS}"]
+        rows.append(cells)
+    report.table(["System", "Rows", "`fit_parameters`", "Right", "SciPy", "Right"], rows)
+    report.save()
+
+
+if __name__ == "__main__":
+    main()
