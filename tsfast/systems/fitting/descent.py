@@ -93,17 +93,18 @@ def _scaled(matrix: Any, by_column: np.ndarray) -> Any:
 
 # %% ../../../nbs/systems/fitting/descent.ipynb #loop
 def descend(
-    shooting: Shooting, trial: Trial, tolerance: float, max_iter: int
+    shooting: Shooting, trial: Trial, tolerance: float, max_iter: int, caution: float = 1e-3
 ) -> tuple[Trial, bool]:
     "Step until no more than the share `tolerance` of the cost can be gained; say if it got there."
-    damping, slow, q = 1e-3 * trial.cost / shooting.heft, 0, len(shooting.noise)
+    damping, slow, q = caution * trial.cost / shooting.heft, 0, len(shooting.noise)
     scale = np.tile(shooting.scale, len(trial.point.starts))
+    rtol = shooting.task.solver.get("rtol", 1e-6)  # the way down needs less precision than the cost
     for _ in range(max_iter):
         only_starts = len(trial.predicted) - trial.n_failed <= len(trial.point.starts) * q
         if trial.cost <= 1e-18 * shooting.heft or (trial.n_failed and only_starts):
             return trial, True
         point = trial.point
-        by_theta, by_starts = jacobian(shooting, point)
+        by_theta, by_starts = jacobian(shooting, point, trial.predicted, rtol)
         by_starts, held = _scaled(by_starts, scale), shooting.fixed.ravel()
         by_z = by_theta * np.hypot(point.theta, shooting.task.knee)
         system = np.vstack([by_z.T, trial.residuals]).T

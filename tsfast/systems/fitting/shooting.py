@@ -225,33 +225,57 @@ def output_slopes(
 
 
 def _slopes(
-    shooting: Shooting, point: Point, directions: list[Direction], **settings: Any
+    shooting: Shooting, point: Point, directions: list[Direction], rtol: float
 ) -> np.ndarray:
     "The derivatives of the prediction, `[direction, value]`."
     system, outputs, ends = shooting.task.system, [], []
     for runs, measured in zip(shooting.batches(point), shooting.measured, strict=True):
-        x, dx = sensitivities(system.solver, runs, directions, **shooting.solver | settings)
+        x, dx = sensitivities(system.solver, runs, directions, **shooting.solver | {"rtol": rtol})
         dy = output_slopes(system, runs, x, dx := dx.transpose(2, 0, 1, 3), directions)
         outputs.append(dy.reshape(len(dy), -1).compress(measured.ravel(), axis=1))
         ends.append(dx[:, :-1, -1].reshape(len(dx), -1))
     return np.concatenate(outputs + ends, axis=1)
 
+# %% ../../../nbs/systems/fitting/shooting.ipynb #difference
+def _difference(
+    shooting: Shooting, point: Point, predicted: np.ndarray, column: int, rtol: float
+) -> np.ndarray:
+    task, p = shooting.task, len(point.theta)
+    sizes = np.r_[np.hypot(point.theta, task.knee), shooting.scale]
+    move = (np.arange(len(sizes)) == column) * sizes * 0.1 * rtol**0.5
+    move[:p] *= np.where(point.theta + move[:p] > task.upper, -1, 1)
+    moved = Point(point.theta + move[:p], point.starts + move[p:])
+    return (shooting.predict(moved) - predicted) / move[column]
+
 # %% ../../../nbs/systems/fitting/shooting.ipynb #jacobian
 _BLOCK = 10_000_000  # values in the states' derivatives that are held at once
 
 
-def jacobian(shooting: Shooting, point: Point, **settings: Any) -> tuple[np.ndarray, Any]:
+def _block_size(shooting: Shooting) -> int:
+    "How many directions to take at once."
+    rows = max(cut.rows.size for cut in shooting.cuts)
+    if rows < 10_000 and max(len(cut.rows) for cut in shooting.cuts) >= 8:
+        return 1  # the solver would put several in a run, and compiling that takes longer
+    return max(1, _BLOCK // (rows * len(shooting.scale)))
+
+
+def jacobian(
+    shooting: Shooting, point: Point, predicted: np.ndarray, rtol: float
+) -> tuple[np.ndarray, Any]:
     "The residuals' derivatives by the constants, and by the starts (sparse if there are several)."
     p, n, task = len(point.theta), len(shooting.scale), shooting.task
     directions = [("p", task.system.param_names.index(name)) for name in task.free]
     directions += [("x", i) for i in range(n)]
     moving = [*range(p), *p + np.flatnonzero(~shooting.fixed.all(0))]
-    size = max(1, _BLOCK // (n * max(cut.rows.size for cut in shooting.cuts)))
-    slopes = np.zeros((p + n, len(shooting.weight)))
+    slopes, size = np.zeros((p + n, len(predicted))), _block_size(shooting)
     for block in (moving[first : first + size] for first in range(0, len(moving), size)):
-        slopes[block] = _slopes(shooting, point, [directions[k] for k in block], **settings)
+        slopes[block] = _slopes(shooting, point, [directions[k] for k in block], rtol)
+    if not (usable := np.abs(slopes) < 1e100).all():
+        for column in np.flatnonzero((~usable & ~np.isnan(predicted)).any(1)):
+            lost = ~usable[column]
+            slopes[column, lost] = _difference(shooting, point, predicted, column, rtol)[lost]
+        slopes[~(np.abs(slopes) < 1e100)] = 0  # where the run itself fails
     slopes *= shooting.weight
-    slopes[~(np.abs(slopes) < 1e100)] = 0  # where a run failed
     if len(point.starts) == 1:
         return slopes[:p].T, slopes[p:].T
     shape = (slopes.shape[1], shooting.fixed.size)

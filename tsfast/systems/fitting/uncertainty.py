@@ -18,23 +18,20 @@ from .shooting import Shooting, jacobian
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #burg
 def noise_filter(series: list[np.ndarray], max_order: int = 30) -> np.ndarray:
     "The polynomial `[1, -a1, -a2, ...]` that whitens some stretches of one noise."
-    n = sum(map(len, series))
-    forward, backward = series, series
-    polynomial = best = np.ones(1)
-    criterion = least = 0.0
+    n, pairs, reflections = sum(map(len, series)), [(s, s) for s in series], []
     for _ in range(min(max_order, n // 10)):
-        pairs = [(f[1:], b[:-1]) for f, b in zip(forward, backward, strict=True)]
-        power = sum(f @ f + b @ b for f, b in pairs)
+        pairs = [(forward[1:], backward[:-1]) for forward, backward in pairs]
+        power = sum(f.dot(f) + b.dot(b) for f, b in pairs)
         if not power > 0:
             break
-        reflection = np.clip(-2 * sum(f @ b for f, b in pairs) / power, -1 + 1e-9, 1 - 1e-9)
-        forward = [f + reflection * b for f, b in pairs]
-        backward = [b + reflection * f for f, b in pairs]
-        polynomial = np.r_[polynomial, 0] + reflection * np.r_[0, polynomial[::-1]]
-        criterion += n * np.log1p(-(reflection**2)) + np.log(n)
-        if criterion < least:
-            best, least = polynomial, criterion
-    return best
+        k = min(max(-2 * sum(f.dot(b) for f, b in pairs) / power, -1 + 1e-9), 1 - 1e-9)
+        pairs = [(f + k * b, b + k * f) for f, b in pairs]
+        reflections.append(k)
+    criterion = np.append(0, np.cumsum(n * np.log1p(-np.square(reflections)) + np.log(max(n, 1))))
+    polynomial = np.ones(1)
+    for k in reflections[: criterion.argmin()]:
+        polynomial = np.append(polynomial, 0) + k * np.append(0, polynomial[::-1])
+    return polynomial
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #level
 def noise_level(series: list[np.ndarray]) -> np.ndarray:
@@ -44,7 +41,7 @@ def noise_level(series: list[np.ndarray]) -> np.ndarray:
         rough = np.diff(errors, prepend=errors[min(1, len(errors) - 1)]) ** 2
         levels.append(np.sqrt(np.abs(uniform_filter1d(rough, max(len(errors) // 20, 25)))))
     level = np.concatenate(levels)
-    low, high = np.quantile(level, [0.1, 0.9])
+    low, high = np.sort(level)[[len(level) // 10, -1 - len(level) // 10]]
     return level / level.max() if high > 2.5 * low else np.ones(len(level))
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #sandwich
@@ -112,15 +109,17 @@ def assess(shooting: Shooting, trial: Trial) -> Uncertainty:
     theta, data = trial.point.theta, slice(shooting.n_data)
     if not len(theta):
         return Uncertainty(np.empty((0, 0)), [])
-    by_theta, by_starts = jacobian(shooting, trial.point)
+    rtol = shooting.solver["rtol"]
+    by_theta, by_starts = jacobian(shooting, trial.point, trial.predicted, rtol)
     reduced = eliminate(by_theta, by_starts, 0)[0]
     size = np.linalg.norm(by_theta[data], axis=0)
     idle = size * np.hypot(theta, shooting.task.knee) < 1e-12 * shooting.heft**0.5
     size[idle] = np.inf
     left, values, directions = np.linalg.svd(reduced / size, full_matrices=False)
-    floor, rtol = np.full(len(theta), 1e-6), shooting.solver["rtol"]
+    floor = np.full(len(theta), 1e-6)
     if values[-1] < 100 * rtol**0.5:
-        other = eliminate(*jacobian(shooting, trial.point, rtol=min(4 * rtol, 0.5)), 0)[0]
+        rough = jacobian(shooting, trial.point, trial.predicted, min(4 * rtol, 0.5))
+        other = eliminate(*rough, 0)[0]
         floor = np.maximum(
             3 * np.linalg.norm((other - reduced) / size @ directions.T, axis=0), floor
         )
