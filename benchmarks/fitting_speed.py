@@ -79,11 +79,11 @@ def main() -> None:
     rows = []
     for case in CASES:
         trials = [experiment(case, seed) for seed in range(TRIALS)]
-        cells = [case.label, f"{case.n_samples:,}"]
-        for fit in (ours, with_scipy):
-            ms = [1e3 * cpu_seconds(partial(fit, *trial), 2) for trial in trials]
+        cells, fits = [case.label, f"{case.n_samples:,}"], (ours, with_scipy)
+        seconds = [[cpu_seconds(partial(fit, *trial), 2) for fit in fits] for trial in trials]
+        for fit, ms in zip(fits, 1e3 * np.transpose(seconds), strict=True):
             right = sum((fit(*trial).std(0) < 0.07 * trial[1].y.std(0)).all() for trial in trials)
-            cells += [f"{np.median(ms):.1f} ms ({max(ms):.1f})", f"{right} of {TRIALS}"]
+            cells += [f"{np.median(ms):.1f} ms ({ms.max():.1f})", f"{right} of {TRIALS}"]
         rows.append(cells)
     report.table(["System", "Rows", "`fit_parameters`", "Right", "SciPy", "Right"], rows)
     report.save()
