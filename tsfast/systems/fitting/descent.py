@@ -63,6 +63,7 @@ class Trial(NamedTuple):
     point: Point
     predicted: np.ndarray
     residuals: np.ndarray  # zero where a run failed
+    slopes: Any = None  # at a minimum, the Jacobian that showed it to be one
 
 
 def evaluate(shooting: Shooting, point: Point, fallback: np.ndarray | None = None) -> Trial:
@@ -104,7 +105,7 @@ def descend(
         if trial.cost <= 1e-18 * shooting.heft or (trial.n_failed and only_starts):
             return trial, True
         point = trial.point
-        by_theta, by_starts = jacobian(shooting, point, trial.predicted, rtol)
+        by_theta, by_starts = slopes = jacobian(shooting, point, trial.predicted, rtol)
         by_starts, held = _scaled(by_starts, scale), shooting.fixed.ravel()
         by_z = by_theta * np.hypot(point.theta, shooting.task.knee)
         system = np.vstack([by_z.T, trial.residuals]).T
@@ -121,7 +122,9 @@ def descend(
                     continue
             damping *= 4 * 2 ** min(refusals, 4)
         else:
-            return trial, True  # what is left is below the solver's precision
+            return trial._replace(
+                slopes=slopes
+            ), True  # what is left is below the solver's precision
         gain, promised = trial.cost - new.cost, max(trial.cost - expected, 1e-300)
         damping *= 0.1 if gain > 0.75 * promised else 0.5 if gain > 0.25 * promised else 2
         slow = slow + 1 if gain < tolerance * trial.cost and new.n_failed == trial.n_failed else 0
@@ -130,5 +133,5 @@ def descend(
         if slow:
             least = _step(shooting, point, system, by_starts, 1e-9 * trial.cost / shooting.heft)[1]
             if slow > 4 or least > (1 - 2 * tolerance) * trial.cost:
-                return trial, True
+                return trial._replace(slopes=slopes), True
     return trial, False

@@ -130,7 +130,7 @@ def _climb(shooting: Shooting, trial: Trial, max_iter: int, to_beat: float) -> S
         last = not len(shooting.joined) or shooting.tightness >= 1e3
         trial, converged = descend(shooting, trial, 1e-5 if last else 3e-3, max_iter)
         if last:
-            return Solution(shooting, trial, converged)
+            return Solution(shooting, trial._replace(slopes=None), converged)  # many are kept
         if trial.cost > to_beat or (trial.n_failed and to_beat < np.inf):
             return None
         paths = shooting.trajectories(trial.point)
@@ -187,28 +187,50 @@ def _only_noise_left(solution: Solution) -> bool:
             return False
     return True
 
+# %% ../../../nbs/systems/fitting/search.ipynb #right
+def _clearly_right(solution: Solution) -> bool:
+    shooting, trial, _ = solution
+    if trial.slopes:
+        effects = np.linalg.norm(trial.slopes[0], axis=0) * np.abs(trial.point.theta)
+        if (effects < 1e-5 * shooting.heft**0.5).any():
+            return False
+    for channel, share in enumerate(shooting.misfit(trial.predicted) / shooting.task.spread):
+        own = trial.residuals[shooting.channel == channel]
+        worst = max(abs(own[lag:] @ own[:-lag]) for lag in (1, 2, 3, 4))
+        if share > 1e-4 and not (trial.slopes and worst * len(own) ** 0.5 < 3.5 * (own @ own)):
+            return False
+    return _only_noise_left(solution)
+
 # %% ../../../nbs/systems/fitting/search.ipynb #plain
+def _weights_known(shooting: Shooting, noise: np.ndarray | None) -> bool:
+    return noise is not None or np.ptp(shooting.channel) == 0
+
+
 def _plain(
-    task: FitTask, scale: np.ndarray, x0_guess: np.ndarray, noise: np.ndarray | None, max_iter: int
+    task: FitTask, x0_guess: np.ndarray, noise: np.ndarray | None, max_iter: int
 ) -> Solution | None:
     task, whole = replace(task, knee=task.knee.copy()), max(len(run.y) for run in task.runs)
-    shooting = Shooting(task, whole, scale, task.spread if noise is None else noise, rtol=1e-8)
+    heads = [Run(*(part[: whole // 8] for part in run[:3]), run.known) for run in task.runs]
+    theta, scale = task.guess, np.ptp(task.system.state_range, axis=1) / 2
+    if whole > 4000 and not any(np.isnan(head.y).all() for head in heads):
+        if not (early := _plain(replace(task, runs=heads), x0_guess, noise, max_iter)):
+            return None
+        (theta, x0_guess), task.knee = early.trial.point, early.shooting.task.knee
+    shooting = Shooting(task, whole, scale, task.spread if noise is None else noise)
+    last = _weights_known(shooting, noise)
+    usual = shooting.solver | {"rtol": 1e-8 if last else 1e-6}
     # Wild steps should fail fast, and not have the stiff method compiled for them.
-    for settings in (shooting.solver | {"method": "nonstiff", "max_steps": 100}, shooting.solver):
+    for settings in (usual | {"method": "nonstiff", "max_steps": 100}, usual):
         shooting.solver = settings | task.solver
-        if not (trial := _first_trial(shooting, task.guess, x0_guess)).n_failed:
+        if not (trial := _first_trial(shooting, theta, x0_guess)).n_failed:
             break
     else:
         return None
-    _find_knees(shooting, trial)
-    tolerance = 1e-3 / shooting.n_data
+    if not theta.all():
+        _find_knees(shooting, trial)
+    tolerance = 1e-3 / shooting.n_data if last else 1e-2
     solution = Solution(shooting, *descend(shooting, trial, tolerance, max_iter, caution=1))
-    for channel, share in enumerate(shooting.misfit(solution.trial.predicted) / task.spread):
-        own = solution.trial.residuals[shooting.channel == channel]
-        worst = max(abs(own[lag:] @ own[:-lag]) for lag in (1, 2, 3, 4))
-        if share > 1e-6 and worst * len(own) ** 0.5 > 3.5 * (own @ own):
-            return None
-    return solution if _only_noise_left(solution) else None
+    return solution if _clearly_right(solution) else None
 
 # %% ../../../nbs/systems/fitting/search.ipynb #search
 def search(
@@ -220,8 +242,9 @@ def search(
 ) -> Solution:
     "The best minimum found, polished at a tight solver tolerance."
     half_range = np.ptp(task.system.state_range, axis=1) / 2
-    if plain := _plain(task, half_range, x0_guess, noise, min(max_iter, 15)):
-        return _polish(plain.shooting.task, plain, noise, max_iter, plain.converged)
+    if plain := _plain(task, x0_guess, noise, min(max_iter, 15)):
+        tight = plain.converged and _weights_known(plain.shooting, noise)
+        return _polish(plain.shooting.task, plain, noise, max_iter, tight)
     found: list[tuple[float, Solution]] = []
     for length, theta in itertools.islice(_attempts(task, found), n_attempts):
         limited = task if theta is task.guess else _with_step_limit(task, found[0][1])

@@ -6,6 +6,7 @@
 __all__ = ['noise_filter', 'noise_level', 'Uncertainty', 'assess']
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #imports
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -104,25 +105,29 @@ def _groups(members: np.ndarray, linked: np.ndarray) -> list[list[int]]:
     return [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[members])]
 
 
+def _reduced(shooting: Shooting, trial: Trial) -> tuple[np.ndarray, ...]:
+    "The size of each constant's effect; the SVD of what the starts leave of them, and its error."
+    theta, rtol = trial.point.theta, shooting.solver["rtol"]
+    at = partial(jacobian, shooting, trial.point, trial.predicted)
+    for known in [trial.slopes, None] if trial.slopes else [None]:
+        by_theta, by_starts = known or at(rtol)
+        size = np.linalg.norm(by_theta[: shooting.n_data], axis=0)
+        size[size * np.hypot(theta, shooting.task.knee) < 1e-12 * shooting.heft**0.5] = np.inf
+        reduced = eliminate(by_theta, by_starts, 0)[0] / size
+        left, values, directions = np.linalg.svd(reduced, full_matrices=False)
+        if values[-1] > 30 * max(rtol, 1e-6) ** 0.5:
+            return size, left, values, directions, np.zeros(len(theta))
+    rough = eliminate(*at(min(4 * rtol, 0.5)), 0)[0] / size
+    return size, left, values, directions, np.linalg.norm((rough - reduced) @ directions.T, axis=0)
+
+
 def assess(shooting: Shooting, trial: Trial) -> Uncertainty:
     "The covariance of the fitted constants, with the starts as further unknowns."
     theta, data = trial.point.theta, slice(shooting.n_data)
     if not len(theta):
         return Uncertainty(np.empty((0, 0)), [])
-    rtol = shooting.solver["rtol"]
-    by_theta, by_starts = jacobian(shooting, trial.point, trial.predicted, rtol)
-    reduced = eliminate(by_theta, by_starts, 0)[0]
-    size = np.linalg.norm(by_theta[data], axis=0)
-    idle = size * np.hypot(theta, shooting.task.knee) < 1e-12 * shooting.heft**0.5
-    size[idle] = np.inf
-    left, values, directions = np.linalg.svd(reduced / size, full_matrices=False)
-    floor = np.full(len(theta), 1e-6)
-    if values[-1] < 100 * rtol**0.5:
-        rough = jacobian(shooting, trial.point, trial.predicted, min(4 * rtol, 0.5))
-        other = eliminate(*rough, 0)[0]
-        floor = np.maximum(
-            3 * np.linalg.norm((other - reduced) / size @ directions.T, axis=0), floor
-        )
+    size, left, values, directions, blur = _reduced(shooting, trial)
+    floor = np.maximum(3 * blur, 1e-6)
     seen = values > floor
     inverse = directions[seen].T / values[seen]
     inflation = np.linalg.norm(inverse, axis=1)
@@ -133,7 +138,7 @@ def assess(shooting: Shooting, trial: Trial) -> Uncertainty:
     n_fitted = int(seen.sum() + (~shooting.fixed[shooting.first[:-1]]).sum())
     where = shooting.channel, shooting.run, shooting.sample
     covariance = _covariance(left[data, seen] @ inverse.T / size, errors, *where, n_fitted)
-    by_solver = inverse / size[:, None] * rtol  # all that is left without noise
+    by_solver = inverse / size[:, None] * shooting.solver["rtol"]  # all that is left without noise
     covariance += by_solver @ by_solver.T * shooting.heft
     std = np.sqrt(np.diag(covariance)) + 1e-150
     weak = ~lost & (std > 0.5 * np.abs(theta)) & (inflation > 10)
