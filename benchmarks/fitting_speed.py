@@ -44,7 +44,8 @@ CASES = [
 def experiment(case: Case, seed: int) -> tuple[System, Record]:
     """The system with its constants 20 to 30 % off, and a noisy record of the true one."""
     system, rng = case.system, np.random.default_rng(seed)
-    u = np.repeat(rng.uniform(*system.input_range.T, (case.n_samples // 10, 1)), 10, axis=0)
+    ((low, high),) = system.input_range
+    u = np.repeat(rng.uniform(low, high, case.n_samples // 10), 10)
     y = system.observe(system.simulate(rng.uniform(0.5, 1.5, len(system.states)), u, case.dt))
     y += 0.05 * y.std(axis=0) * rng.normal(size=y.shape)
     off = 1 + rng.choice([-1, 1], len(system.params)) * rng.uniform(0.2, 0.3, len(system.params))

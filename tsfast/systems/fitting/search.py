@@ -210,7 +210,8 @@ def _plain(
     task: FitTask, x0_guess: np.ndarray, noise: np.ndarray | None, max_iter: int
 ) -> Solution | None:
     task, whole = replace(task, knee=task.knee.copy()), max(len(run.y) for run in task.runs)
-    heads = [Run(*(part[: whole // 8] for part in run[:3]), run.known) for run in task.runs]
+    part = slice(whole // 8)
+    heads = [Run(run.u[part], run.y[part], run.times[part], run.known) for run in task.runs]
     theta, scale = task.guess, np.ptp(task.system.state_range, axis=1) / 2
     if whole > 4000 and not any(np.isnan(head.y).all() for head in heads):
         if not (early := _plain(replace(task, runs=heads), x0_guess, noise, max_iter)):

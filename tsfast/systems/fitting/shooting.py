@@ -175,7 +175,7 @@ class Shooting(Segments):
         p, spans = self.task.params_at(point.theta), zip(self.cuts, self.first, strict=False)
         return [Runs(point.starts[k:][: len(c.u)], c.u, p, c.times, np.zeros(1)) for c, k in spans]
 
-    def simulate(self, point: Point, on_failure: str = "nan") -> list[tuple[np.ndarray, ...]]:
+    def simulate(self, point: Point, on_failure: str = "nan") -> list[tuple[Any, Any]]:
         "The states and outputs of each run, `[segments, length + 1, ·]`."
         system, results = self.task.system, []
         for runs in self.batches(point):
@@ -229,8 +229,9 @@ def _slopes(
 ) -> np.ndarray:
     "The derivatives of the prediction, `[direction, value]`."
     system, outputs, ends = shooting.task.system, [], []
+    settings: Any = shooting.solver | {"rtol": rtol}
     for runs, measured in zip(shooting.batches(point), shooting.measured, strict=True):
-        x, dx = sensitivities(system.solver, runs, directions, **shooting.solver | {"rtol": rtol})
+        x, dx = sensitivities(system.solver, runs, directions, **settings)
         dy = output_slopes(system, runs, x, dx := dx.transpose(2, 0, 1, 3), directions)
         outputs.append(dy.reshape(len(dy), -1).compress(measured.ravel(), axis=1))
         ends.append(dx[:, :-1, -1].reshape(len(dx), -1))
@@ -271,7 +272,7 @@ def jacobian(
     for block in (moving[first : first + size] for first in range(0, len(moving), size)):
         slopes[block] = _slopes(shooting, point, [directions[k] for k in block], rtol)
     if not (usable := np.abs(slopes) < 1e100).all():
-        for column in np.flatnonzero((~usable & ~np.isnan(predicted)).any(1)):
+        for column in np.flatnonzero((~usable & ~np.isnan(predicted)).any(1)).tolist():
             lost = ~usable[column]
             slopes[column, lost] = _difference(shooting, point, predicted, column, rtol)[lost]
         slopes[~(np.abs(slopes) < 1e100)] = 0  # where the run itself fails
