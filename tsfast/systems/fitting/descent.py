@@ -99,7 +99,8 @@ def descend(
     "Step until no more than the share `tolerance` of the cost can be gained; say if it got there."
     damping, slow, q = caution * trial.cost / shooting.heft, 0, len(shooting.noise)
     scale = np.tile(shooting.scale, len(trial.point.starts))
-    rtol = shooting.task.solver.get("rtol", 1e-6)  # the way down needs less precision than the cost
+    # The way down needs less precision than the cost.
+    rtol = shooting.task.solver.get("rtol", min(100 * shooting.solver["rtol"], 1e-5))
     for _ in range(max_iter):
         only_starts = len(trial.predicted) - trial.n_failed <= len(trial.point.starts) * q
         if trial.cost <= 1e-18 * shooting.heft or (trial.n_failed and only_starts):

@@ -178,12 +178,13 @@ def _with_step_limit(task: FitTask, best: Solution) -> FitTask:
     return task
 
 
-def _only_noise_left(solution: Solution) -> bool:
+def _only_noise_left(solution: Solution, most: float = 0.7) -> bool:
+    "Whether each channel's residuals are rough, and at most a share `most` of its spread."
     shooting, predicted = solution.shooting, solution.trial.predicted
     errors = predicted[: shooting.n_data] - shooting.target
     for channel, share in enumerate(shooting.misfit(predicted) / shooting.task.spread):
         own = errors[shooting.channel == channel]
-        if share > 1e-4 and (share > 0.7 or not own[1:] @ own[:-1] < 0.15 * (own @ own)):
+        if share > 1e-4 and (share > most or not own[1:] @ own[:-1] < 0.15 * (own @ own)):
             return False
     return True
 
@@ -194,12 +195,15 @@ def _clearly_right(solution: Solution) -> bool:
         effects = np.linalg.norm(trial.slopes[0], axis=0) * np.abs(trial.point.theta)
         if (effects < 1e-5 * shooting.heft**0.5).any():
             return False
-    for channel, share in enumerate(shooting.misfit(trial.predicted) / shooting.task.spread):
+    shares = shooting.misfit(trial.predicted) / shooting.task.spread
+    counts = np.bincount(shooting.channel, minlength=len(shares))
+    for channel, share in enumerate(shares):
         own = trial.residuals[shooting.channel == channel]
         worst = max(abs(own[lag:] @ own[:-lag]) for lag in (1, 2, 3, 4))
         if share > 1e-4 and not (trial.slopes and worst * len(own) ** 0.5 < 3.5 * (own @ own)):
             return False
-    return _only_noise_left(solution)
+    excused = shares[counts > 0].min() < 0.7 and (counts[shares > 0.7] >= 100).all()
+    return _only_noise_left(solution, 1.1 if excused else 0.7)
 
 # %% ../../../nbs/systems/fitting/search.ipynb #plain
 def _weights_known(shooting: Shooting, noise: np.ndarray | None) -> bool:
