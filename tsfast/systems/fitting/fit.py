@@ -184,7 +184,7 @@ MAX_SENSITIVITIES = 200_000_000  # measurements × (free constants + states): 1.
 
 
 def _check_size(task: FitTask, records: Sequence[Record]) -> None:
-    counts = [np.count_nonzero(~np.isnan(run.y)) for run in task.runs]
+    counts = [int(np.count_nonzero(~np.isnan(run.y))) for run in task.runs]
     if 0 in counts:
         name = records[counts.index(0)].name
         raise ValueError(f"{name} has no measurements: every value of y is NaN")
