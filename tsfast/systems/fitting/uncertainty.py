@@ -6,6 +6,7 @@
 __all__ = ['noise_filter', 'noise_level', 'Uncertainty', 'assess']
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #imports
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,23 +19,20 @@ from .shooting import Shooting, jacobian
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #burg
 def noise_filter(series: list[np.ndarray], max_order: int = 30) -> np.ndarray:
     "The polynomial `[1, -a1, -a2, ...]` that whitens some stretches of one noise."
-    n = sum(map(len, series))
-    forward, backward = series, series
-    polynomial = best = np.ones(1)
-    criterion = least = 0.0
+    n, pairs, reflections = sum(map(len, series)), [(s, s) for s in series], []
     for _ in range(min(max_order, n // 10)):
-        pairs = [(f[1:], b[:-1]) for f, b in zip(forward, backward, strict=True)]
-        power = sum(f @ f + b @ b for f, b in pairs)
+        pairs = [(forward[1:], backward[:-1]) for forward, backward in pairs]
+        power = sum(f.dot(f) + b.dot(b) for f, b in pairs)
         if not power > 0:
             break
-        reflection = np.clip(-2 * sum(f @ b for f, b in pairs) / power, -1 + 1e-9, 1 - 1e-9)
-        forward = [f + reflection * b for f, b in pairs]
-        backward = [b + reflection * f for f, b in pairs]
-        polynomial = np.r_[polynomial, 0] + reflection * np.r_[0, polynomial[::-1]]
-        criterion += n * np.log1p(-(reflection**2)) + np.log(n)
-        if criterion < least:
-            best, least = polynomial, criterion
-    return best
+        k = min(max(-2 * sum(f.dot(b) for f, b in pairs) / power, -1 + 1e-9), 1 - 1e-9)
+        pairs = [(f + k * b, b + k * f) for f, b in pairs]
+        reflections.append(k)
+    criterion = np.append(0, np.cumsum(n * np.log1p(-np.square(reflections)) + np.log(max(n, 1))))
+    polynomial = np.ones(1)
+    for k in reflections[: criterion.argmin()]:
+        polynomial = np.append(polynomial, 0) + k * np.append(0, polynomial[::-1])
+    return polynomial
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #level
 def noise_level(series: list[np.ndarray]) -> np.ndarray:
@@ -44,10 +42,18 @@ def noise_level(series: list[np.ndarray]) -> np.ndarray:
         rough = np.diff(errors, prepend=errors[min(1, len(errors) - 1)]) ** 2
         levels.append(np.sqrt(np.abs(uniform_filter1d(rough, max(len(errors) // 20, 25)))))
     level = np.concatenate(levels)
-    low, high = np.quantile(level, [0.1, 0.9])
+    low, high = np.sort(level)[[len(level) // 10, -1 - len(level) // 10]]
     return level / level.max() if high > 2.5 * low else np.ones(len(level))
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #sandwich
+def _filtered(above: np.ndarray, below: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if len(above) == len(below) == 1:  # white noise, which is spared a slow import
+        return values
+    from scipy.signal import lfilter
+
+    return lfilter(above, below, values, axis=0)
+
+
 def _covariance(
     influence: np.ndarray,  # [measurements, p]
     errors: np.ndarray,  # [measurements], in the order of time within a run
@@ -56,8 +62,6 @@ def _covariance(
     sample: np.ndarray,
     n_fitted: int,
 ) -> np.ndarray:
-    from scipy.signal import lfilter
-
     n, p = 0.0, influence.shape[1]
     instant = np.unique(run * (sample.max() + 1) + sample, return_inverse=True)[1]
     pooled, if_white, terms = np.zeros((p, p)), np.zeros(p), np.zeros((instant.max() + 1, p))
@@ -73,8 +77,8 @@ def _covariance(
         for rows in stretches:
             # Noise from before the record began reaches into it, so filter on past its start.
             padded = np.vstack([weights[rows][::-1], np.zeros((len(rows) * (order > 0), p))])
-            gains.append(lfilter([1], polynomial, padded, axis=0))
-            innovations = lfilter(polynomial, [1], steady[rows])[order:]
+            gains.append(_filtered(np.ones(1), polynomial, padded))
+            innovations = _filtered(polynomial, np.ones(1), steady[rows])[order:]
             fresh.append(innovations[loud[rows[order:]]])
             forwards = gains[-1][: len(rows)][::-1]
             terms[instant[own[rows[order:]]]] += forwards[order:] * innovations[:, None]
@@ -95,8 +99,26 @@ class Uncertainty(NamedTuple):
 
 
 def _groups(members: np.ndarray, linked: np.ndarray) -> list[list[int]]:
+    if not members.any():
+        return []
     labels = connected_components(linked & members & members[:, None], directed=False)[1]
     return [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[members])]
+
+
+def _reduced(shooting: Shooting, trial: Trial) -> tuple[np.ndarray, ...]:
+    "The size of each constant's effect; the SVD of what the starts leave of them, and its error."
+    theta, rtol = trial.point.theta, shooting.solver["rtol"]
+    at = partial(jacobian, shooting, trial.point, trial.predicted)
+    for known in [trial.slopes, None] if trial.slopes else [None]:
+        by_theta, by_starts = known or at(rtol)
+        size = np.linalg.norm(by_theta[: shooting.n_data], axis=0)
+        size[size * np.hypot(theta, shooting.task.knee) < 1e-12 * shooting.heft**0.5] = np.inf
+        reduced = eliminate(by_theta, by_starts, 0)[0] / size
+        left, values, directions = np.linalg.svd(reduced, full_matrices=False)
+        if values[-1] > 30 * max(rtol, 1e-6) ** 0.5:
+            return size, left, values, directions, np.zeros(len(theta))
+    rough = eliminate(*at(min(4 * rtol, 0.5)), 0)[0] / size
+    return size, left, values, directions, np.linalg.norm((rough - reduced) @ directions.T, axis=0)
 
 
 def assess(shooting: Shooting, trial: Trial) -> Uncertainty:
@@ -104,15 +126,7 @@ def assess(shooting: Shooting, trial: Trial) -> Uncertainty:
     theta, data = trial.point.theta, slice(shooting.n_data)
     if not len(theta):
         return Uncertainty(np.empty((0, 0)), [])
-    reduced = []
-    for multiple in (2, 1):
-        by_theta, by_starts = jacobian(shooting, trial.point, trial.predicted, central=multiple)
-        reduced.append(eliminate(by_theta, by_starts, 0)[0])
-    size = np.linalg.norm(by_theta[data], axis=0)
-    idle = size * np.hypot(theta, shooting.task.knee) < 1e-12 * shooting.heft**0.5
-    size[idle] = np.inf
-    left, values, directions = np.linalg.svd(reduced[1] / size, full_matrices=False)
-    blur = np.linalg.norm((reduced[0] - reduced[1]) / size @ directions.T, axis=0)
+    size, left, values, directions, blur = _reduced(shooting, trial)
     floor = np.maximum(3 * blur, 1e-6)
     seen = values > floor
     inverse = directions[seen].T / values[seen]
@@ -120,7 +134,7 @@ def assess(shooting: Shooting, trial: Trial) -> Uncertainty:
     null = directions[~seen]
     lost = (np.abs(null) > np.minimum(floor[~seen, None] * inflation + 1e-9, 0.1)).any(axis=0)
 
-    errors = shooting.residuals(trial.point, trial.predicted)[data]
+    errors = trial.residuals[data]
     n_fitted = int(seen.sum() + (~shooting.fixed[shooting.first[:-1]]).sum())
     where = shooting.channel, shooting.run, shooting.sample
     covariance = _covariance(left[data, seen] @ inverse.T / size, errors, *where, n_fitted)
