@@ -1836,6 +1836,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                   'tsfast/systems/fitting/shooting.py'),
                                                  'tsfast.systems.fitting.shooting._cut': ( 'systems/fitting/shooting.html#_cut',
                                                                                            'tsfast/systems/fitting/shooting.py'),
+                                                 'tsfast.systems.fitting.shooting._difference': ( 'systems/fitting/shooting.html#_difference',
+                                                                                                  'tsfast/systems/fitting/shooting.py'),
                                                  'tsfast.systems.fitting.shooting._slopes': ( 'systems/fitting/shooting.html#_slopes',
                                                                                               'tsfast/systems/fitting/shooting.py'),
                                                  'tsfast.systems.fitting.shooting._spreads': ( 'systems/fitting/shooting.html#_spreads',

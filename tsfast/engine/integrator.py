@@ -237,7 +237,8 @@ def _fill_rows(run: Run, reached: Any) -> None:
 # %% ../../nbs/engine/integrator.ipynb #vote
 def _choose_method(run: Run) -> None:
     code, s, was_stiff = run.code, run.state, run.state.stiff
-    with code.when(~was_stiff & (3 * run.step.clock.h < s.span)):
+    asks = (s.votes > 0) | (((s.row + s.attempts) & 3) == 0)  # without a suspicion, now and then
+    with code.when(~was_stiff & (3 * run.step.clock.h < s.span) & asks):
         limited = run.explicit.is_limited(run.tolerance.allowed) | (s.attempts > 1000)
         s.votes = code.select(limited, s.votes + 2, code.max(s.votes - 1, 0))
         s.stiff = s.votes >= 8

@@ -51,7 +51,7 @@ def _compile(assembly: str, optimise: bool) -> bytes:
         module.verify()
         if optimise:
             tuning = binding.create_pipeline_tuning_options(speed_level=2)
-            tuning.loop_unrolling = False
+            tuning.loop_unrolling, tuning.slp_vectorization = False, True
             passes = binding.create_pass_builder(machine, tuning)
             (manager := passes.getModulePassManager()).run(module, passes)
             binding.NewPassManager._dispose(manager)  # llvmlite's own clean-up misses this one

@@ -138,6 +138,9 @@ def _judge_crossing(probe: Probe, j: Any, end: Any, verdict: Any) -> None:
                     verdict.refused |= leaving & (end * step.clock.h > 1e-13 * step.clock.sample)
                     verdict.refused |= abs(new[i] - point[i]) > probe.allowed[i]
                     new[i], verdict.moved, verdict.crossed = point[i], True, True
+                    for k in range(step.problem.tangent):  # an empty tank forgets how it emptied
+                        change_of_i = (k + 1) * step.problem.n_own + i
+                        new[change_of_i] = code.select(point[i] == 0, 0.0, new[change_of_i])
                     step.evaluate("surfaces", new, probe.w)
                     probe.w_new.fill(probe.w)
 

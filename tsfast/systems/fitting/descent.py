@@ -106,7 +106,7 @@ def descend(
         if trial.cost <= 1e-18 * shooting.heft or (trial.n_failed and only_starts):
             return trial, True
         point = trial.point
-        by_theta, by_starts = slopes = jacobian(shooting, point, rtol)
+        by_theta, by_starts = slopes = jacobian(shooting, point, trial.predicted, rtol)
         by_starts, held = _scaled(by_starts, scale), shooting.fixed.ravel()
         by_z = by_theta * np.hypot(point.theta, shooting.task.knee)
         system = np.vstack([by_z.T, trial.residuals]).T

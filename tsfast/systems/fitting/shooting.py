@@ -237,6 +237,17 @@ def _slopes(
         ends.append(dx[:, :-1, -1].reshape(len(dx), -1))
     return np.concatenate(outputs + ends, axis=1)
 
+# %% ../../../nbs/systems/fitting/shooting.ipynb #difference
+def _difference(
+    shooting: Shooting, point: Point, predicted: np.ndarray, column: int, rtol: float
+) -> np.ndarray:
+    task, p = shooting.task, len(point.theta)
+    sizes = np.r_[np.hypot(point.theta, task.knee), shooting.scale]
+    move = (np.arange(len(sizes)) == column) * sizes * 0.1 * rtol**0.5
+    move[:p] *= np.where(point.theta + move[:p] > task.upper, -1, 1)
+    moved = Point(point.theta + move[:p], point.starts + move[p:])
+    return (shooting.predict(moved) - predicted) / move[column]
+
 # %% ../../../nbs/systems/fitting/shooting.ipynb #jacobian
 _BLOCK = 10_000_000  # values in the states' derivatives that are held at once
 
@@ -249,16 +260,22 @@ def _block_size(shooting: Shooting) -> int:
     return max(1, _BLOCK // (rows * len(shooting.scale)))
 
 
-def jacobian(shooting: Shooting, point: Point, rtol: float) -> tuple[np.ndarray, Any]:
+def jacobian(
+    shooting: Shooting, point: Point, predicted: np.ndarray, rtol: float
+) -> tuple[np.ndarray, Any]:
     "The residuals' derivatives by the constants, and by the starts (sparse if there are several)."
     p, n, task = len(point.theta), len(shooting.scale), shooting.task
     directions = [("p", task.system.param_names.index(name)) for name in task.free]
     directions += [("x", i) for i in range(n)]
     moving = [*range(p), *p + np.flatnonzero(~shooting.fixed.all(0))]
-    slopes, size = np.zeros((p + n, len(shooting.weight))), _block_size(shooting)
+    slopes, size = np.zeros((p + n, len(predicted))), _block_size(shooting)
     for block in (moving[first : first + size] for first in range(0, len(moving), size)):
         slopes[block] = _slopes(shooting, point, [directions[k] for k in block], rtol)
-    slopes[~(np.abs(slopes) < 1e100)] = 0  # where the run fails
+    if not (usable := np.abs(slopes) < 1e100).all():
+        for column in np.flatnonzero((~usable & ~np.isnan(predicted)).any(1)).tolist():
+            lost = ~usable[column]
+            slopes[column, lost] = _difference(shooting, point, predicted, column, rtol)[lost]
+        slopes[~(np.abs(slopes) < 1e100)] = 0  # where the run itself fails
     slopes *= shooting.weight
     if len(point.starts) == 1:
         return slopes[:p].T, slopes[p:].T
