@@ -263,7 +263,7 @@ def main() -> None:
         lines = [[row.name, cell((row.seconds, row.error)), f"{row.set_up:.1f}"] for row in sizes]
         report.table(["Ours by size", "ms (error)", "set-up with an empty cache, s"], lines)
     if names := chosen(HELD_OUT):
-        report.text("Three systems that the solver was not tuned on:")
+        report.text("Three more systems. Only the lattice has led to a change in the solver:")
         compare(report, [measure(name, arguments.cached) for name in names])
     if names := chosen(OVERHEADS):
         report.table(["On the pendulum", "Time"], [[name, OVERHEADS[name]()] for name in names])
