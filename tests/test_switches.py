@@ -218,3 +218,11 @@ TOOLS = {
 def test_tools_for_unchanging_equations_refuse_the_time_by_name(tool):
     with pytest.raises(ValueError, match=f"{tool} needs equations that do not read tsfast.t"):
         TOOLS[tool](with_everything()[0])
+
+
+def test_a_wrapped_angle_jumps_where_it_should():
+    system = System(
+        lambda x, u, p: {"a": 1, "b": sympy.atan2(sin(x.a), sympy.cos(x.a))},
+        states={"a": (0, 10), "b": (-5, 5)},
+    )
+    assert_allclose(system.simulate([0, 0], dt=2 * np.pi, n_samples=4)[:, 1], 0, atol=1e-7)

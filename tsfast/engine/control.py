@@ -45,9 +45,9 @@ class Tolerance:
         "Also sets `nudge`: a change of each state within its tolerance, yet far above rounding."
         step, code = self.step, self.code
         for i in code.range(step.n):
-            self.allowed[i] = allowed = self.of(i, step.x[i], step.new[i])
+            self.allowed[i] = self.of(i, x := step.x[i], step.new[i])
             if sum(step.problem.counts[:2]):
-                self.nudge[i] = code.max(allowed, 1e-9 * abs(step.x[i]) + 1e-12 * self.half[i])
+                self.nudge[i] = code.max(self.of(i, x, x), 1e-9 * abs(x) + 1e-12 * self.half[i])
 
     def ratio(self, error: Array) -> Any:
         "The largest ratio of an error to its tolerance; infinite if anything is not finite."

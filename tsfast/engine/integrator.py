@@ -52,6 +52,7 @@ class Run:
             due=0.0,  # τ at the next row
             proposal=1e300,  # for the size of the next step
             stiff=job.method == STIFF,
+            steps=0,
             votes=0,  # for the other method
             attempts=0,  # since the last row
             crawling=0,  # rows in a row that were barely affordable
@@ -237,7 +238,8 @@ def _fill_rows(run: Run, reached: Any) -> None:
 # %% ../../nbs/engine/integrator.ipynb #vote
 def _choose_method(run: Run) -> None:
     code, s, was_stiff = run.code, run.state, run.state.stiff
-    asks = (s.votes > 0) | (((s.row + s.attempts) & 3) == 0)  # without a suspicion, now and then
+    s.steps += 1
+    asks = (s.votes > 0) | (s.attempts > 2) | ((s.steps & 3) == 0)  # or else only now and then
     with code.when(~was_stiff & (3 * run.step.clock.h < s.span) & asks):
         limited = run.explicit.is_limited(run.tolerance.allowed) | (s.attempts > 1000)
         s.votes = code.select(limited, s.votes + 2, code.max(s.votes - 1, 0))

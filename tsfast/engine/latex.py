@@ -36,9 +36,7 @@ def _indicator(relation: Callable[..., Any], a: Any, b: Any) -> Any:
 
 _SYMPY = {
     **ARITHMETIC,
-    "data": lambda *numbers: sympy.Symbol(f"[{numbers[0]:.3g},\\ldots,{numbers[-1]:.3g}]"),
-    "search": lambda knots, x, known: sympy.Function("segment")(x, knots),
-    "pick": sympy.Function("pick"),
+    **dict.fromkeys(("data", "search", "pick"), lambda *_: sympy.Dummy()),  # see `_tables`
     **{op: getattr(sympy, op.replace("abs", "Abs")) for op in (*FUNCTIONS, "atan2")},
     **{op: partial(_indicator, getattr(sympy, op.title())) for op in ("lt", "le", "eq")},
     "const": _number,
@@ -60,6 +58,19 @@ def name_to_latex(name: str) -> str:
     lookalikes = str.maketrans("\\{}$%#&_^~<>`", "＼｛｝＄％＃＆＿＾～＜＞｀")
     return rf"\text{{{' '.join(name.translate(lookalikes).split())}}}"
 
+# %% ../../nbs/engine/latex.ipynb #lines
+def _tables(graph: Graph) -> dict[int, int]:
+    "The node at which each table's polynomial ends, and the node that is looked up."
+    nodes, found = graph.nodes, dict[int, int]()
+    for index, (op, *args) in enumerate(nodes):
+        picks = [nodes[a] for a in args if nodes[a][0] == "pick"] if op == "add" else []
+        if picks:
+            inner = {b for a in args for b in nodes[a][1:]}
+            found = {k: x for k, x in found.items() if k not in inner} | {
+                index: nodes[picks[0][2]][2]
+            }
+    return found
+
 
 def latex_lines(
     graph: Graph, left_sides: Sequence[str], names: Sequence[Sequence[str]], letter: str = "w"
@@ -71,6 +82,7 @@ def latex_lines(
         leaf: [next(symbols) for _ in group] for leaf, group in zip("xup", names, strict=True)
     }
     leaves["t"] = [t]
+    tables = _tables(graph)
     uses = Counter(a for op, *args in graph.nodes if op in ARITY for a in args)
     lines: list[tuple[str, Any]] = []
     values: list[Any] = []
@@ -79,7 +91,10 @@ def latex_lines(
         operands = [values[a] for a in args] if op in ARITY else args
         value = leaves[op][args[0]] if op in leaves else _SYMPY[op](*operands)
         size = 1 + sum(sizes[a] for a in args) if op in ARITY else 1
-        if uses[index] > 1 and size > 8 and op not in ("lt", "le", "eq"):
+        if index in tables:
+            name = f"table{[*tables].index(index) + 1}"
+            value, size = sympy.Function(name, real=True)(values[tables[index]]), 2
+        if uses[index] > 1 and size > 8 and op not in ("lt", "le", "eq", "search", "pick"):
             lines.append((rf"\mathsf{{{letter}}}_{{{len(lines) + 1}}}", value))
             value, size = sympy.Dummy(real=True), 1
             labels[value] = lines[-1][0]

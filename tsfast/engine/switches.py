@@ -6,6 +6,7 @@
 __all__ = ['FAR', 'MAX_BENDS', 'Switch', 'Locked', 'lock']
 
 # %% ../../nbs/engine/switches.ipynb #imports
+import math
 from typing import NamedTuple
 
 from .graph import ARITY, Graph, GraphBuilder
@@ -85,6 +86,13 @@ class _Switches:
         return n("where", switch.width, ramp, locked) if jumps else locked, switch
 
 # %% ../../nbs/engine/switches.ipynb #walk
+def _unwrapped(switches: _Switches, y: int, x: int) -> int:
+    "atan2(y, x), carried on beyond ±π for as long as the sign of y is locked."
+    n, (size, switch) = switches.node, switches.lock("abs", [y], False)
+    beyond = n("mul", n("lt", x, n.zero), n("lt", size, n.zero))
+    return n("add", n("atan2", y, x), n("mul", n("mul", beyond, switch.mode), n.const(math.tau)))
+
+
 def _lock_all(rhs: Graph, switches: _Switches) -> tuple[list[int], set[Switch]]:
     "Where each node of `rhs` went, and the switches at which a state can stick."
     n, moving = switches.node, rhs.depending_on("x", "u", "t")
@@ -107,6 +115,8 @@ def _lock_all(rhs: Graph, switches: _Switches) -> tuple[list[int], set[Switch]]:
             place, switch = switches.lock(op, operands, True)
             sticky |= {switch} if by_state[i] else set()
             fractions |= {i} if by_state[i] and switches.layers and op != "eq" else set()
+        elif op == "atan2" and moving[args[0]]:
+            place = _unwrapped(switches, *operands)
         elif op == "where" and args[0] in fractions:
             share, a, b = operands
             blend = n("add", b, n("mul", share, n("sub", a, b)))

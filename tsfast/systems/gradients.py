@@ -26,7 +26,7 @@ class _Solution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, states: Tensor, pull: Callable[..., Any], *arguments: Tensor) -> Tensor:
         ctx.pull, ctx.likes = pull, [argument.new_empty(0) for argument in arguments]
-        return states
+        return states.clone()
 
     @staticmethod
     @once_differentiable
@@ -47,7 +47,7 @@ def with_gradients(
     **settings: Any,
 ) -> Tensor:
     "`states` as a tensor that passes gradients on."
-    result, batch = like(states.copy(), x0, u, params), len(states)
+    result, batch = like(states, x0, u, params), len(states)
     kept = Runs(*(np.array(part) for part in runs[:5]))  # type: ignore[arg-type]
     pull = partial(pull_back, solver, kept, states, params=list(params), **settings)
     shapes = [runs.x0.shape, (batch, *runs.u.shape[1:]), *[(batch,)] * len(params)]
