@@ -87,7 +87,7 @@ def short_calls(report: Report) -> None:
         learned, solved = (cpu_seconds(call, 50) * 1e6 for call in calls)
         rows.append((n_steps, f"{learned:.0f}", f"{solved:.0f}", f"{solved / learned:.1f}"))
     report.text(
-        "**Where the solver wins.** On the cheap systems above it is nearly as fast at the "
+        "**Where the solver wins.** On the cheap systems above it is the faster one at the "
         "network's accuracy, needs no training, and can go on to any accuracy. It also wins short "
         "calls, since a surrogate packs its weights at each call. One pendulum run, with defaults:"
     )
