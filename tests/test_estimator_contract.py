@@ -14,6 +14,7 @@ import tsfast
 from tsfast.models import RNNModel
 from tsfast.observer import (
     FusedEstimator,
+    PinnSmoother,
     SlidingWindowObserver,
     UnscentedKalmanFilter,
     benchmark_split,
@@ -261,7 +262,13 @@ def test_a_fused_part_still_fine_tunes(digester_logs):
     assert_allclose([e.std for e in ours], [e.std for e in theirs], 1e-9)
 
 
-@pytest.mark.parametrize("make", [UnscentedKalmanFilter, tsfast.fit_observer, FusedEstimator])
+def smoother(system, dt, noise_std):
+    return PinnSmoother(system, noise_std, x_prior=[0.0])
+
+
+@pytest.mark.parametrize(
+    "make", [UnscentedKalmanFilter, tsfast.fit_observer, FusedEstimator, smoother]
+)
 def test_a_model_without_equations_is_refused(make):
     with pytest.raises(TypeError, match="got a RNNModel"):
         make(RNNModel(1, 1, hidden_size=4, seed=0), 0.1, {"y0": 0.01})

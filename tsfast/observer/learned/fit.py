@@ -130,8 +130,8 @@ def fit_observer(
     show_bar: bool = True,
 ) -> LearnedObserver:
     "Train a streaming observer for `system`. Its `report` is measured on fresh scenarios."
-    system.refuse_time("a learned observer")
     screen = screen_for(system, noise_std, input_std=input_std, relative_noise=relative_noise)
+    system.refuse_time("a learned observer")
     dt, steps, size = positive("dt", dt), count("steps", steps), count("hidden_size", hidden_size)
     known_names("focus", focus := [focus] if isinstance(focus, str) else focus, system.state_names)
     if not 0 <= jumps <= 1:

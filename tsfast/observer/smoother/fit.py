@@ -75,8 +75,8 @@ class PinnSmoother:
         seed: int | None = None,
         dtype: torch.dtype | None = None,  # float64 where the device has it
     ) -> None:
-        system.refuse_time("the smoother")
         screen, self.system = screen_for(system, noise_std), system
+        system.refuse_time("the smoother")
         if not (0 <= dropout < 1 and 0 <= lambda_phys < np.inf and 0 <= lambda_prior < np.inf):
             raise ValueError(
                 "expected 0 <= dropout < 1, and lambda_phys and lambda_prior of 0 or more; "
