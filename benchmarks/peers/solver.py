@@ -297,6 +297,8 @@ def ways_to_solve(case):
 
 
 if __name__ == "__main__":
+    # The CPU clock lags for a thread that is still running on another core, as JAX's worker may be.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     jax.config.update("jax_enable_x64", True)
     hy.set_nthreads(1)
     case = pickle.loads(Path(sys.argv[1]).read_bytes())
