@@ -1,6 +1,7 @@
-"""Files of format version 1 give the numbers that the release which wrote them gave.
+"""Files of earlier formats give the numbers that the release which wrote them gave.
 
-`v1-numbers.npz` holds what `numbers` returned under that release, and the digester's log.
+`v1-numbers.npz` and `v2-numbers.npz` hold what `numbers` returned under those releases.
+The first also holds the digester's log.
 """
 
 from pathlib import Path
@@ -13,13 +14,13 @@ import tsfast
 from tsfast.observer import stack_estimates
 
 SAVED = Path(__file__).parents[1] / "test_data" / "saved"
-FILES = sorted(path for path in SAVED.glob("v1*/*.safetensors") if path.stem != "checkpoint")
+FILES = sorted(path for path in SAVED.glob("v*/*.safetensors") if path.stem != "checkpoint")
 WAVE = np.sin(np.arange(40) / 3)
 
 
 @pytest.fixture(scope="module")
 def recorded():
-    return dict(np.load(SAVED / "v1-numbers.npz"))
+    return {path.name[:2]: dict(np.load(path)) for path in SAVED.glob("v*-numbers.npz")}
 
 
 def estimates(estimator, given):
@@ -74,19 +75,21 @@ def assert_close(got, expected, share):
 
 
 @pytest.mark.filterwarnings("ignore:.*extrapolating")
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_a_version_1_file_gives_the_same_numbers(path, recorded, tmp_path):
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_an_older_file_gives_the_same_numbers(path, recorded, tmp_path):
+    given, expected = recorded["v1"], recorded[path.parent.name[:2]]
     model = tsfast.load(path)
     tsfast.save(model, tmp_path / "again.safetensors")
-    got = numbers(path.stem, model, recorded)
+    got = numbers(path.stem, model, given)
     for k, values in enumerate(got):
-        assert_close(values, recorded[f"{path.stem} {k}"], 1e-4)
-    assert f"{path.stem} {len(got)}" not in recorded
+        assert_close(values, expected[f"{path.stem} {k}"], 1e-4)
+    assert f"{path.stem} {len(got)}" not in expected
 
-    again = numbers(path.stem, tsfast.load(tmp_path / "again.safetensors"), recorded)
+    again = numbers(path.stem, tsfast.load(tmp_path / "again.safetensors"), given)
     for first, second in zip(got, again, strict=True):
         np.testing.assert_array_equal(first, second)
 
 
 def test_no_recorded_file_has_gone_missing(recorded):
-    assert {path.stem for path in FILES} == {key[:-2] for key in recorded if key.endswith(" 0")}
+    expected = {(v, key[:-2]) for v, keys in recorded.items() for key in keys if key.endswith(" 0")}
+    assert {(path.parent.name[:2], path.stem) for path in FILES} == expected

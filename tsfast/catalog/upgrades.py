@@ -13,6 +13,13 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
+from .upgrade_biogas import upgrade_biogas
+from .upgrade_honest import upgrade_honest
+from .upgrade_kernel import upgrade_kernel
+from .upgrade_learned import upgrade_learned
+from .upgrade_logs import upgrade_logs
+from .upgrade_reduced import upgrade_reduced
+from .upgrade_smoother import upgrade_smoother
 from ..storage import Saved
 from ..systems.coordinates import trace_coordinates
 from ..systems.digester.constants import POSITIVE, STATE_NAMES
@@ -161,8 +168,25 @@ def _from_version_1(saved: Saved) -> None:
     for step in (_surrogate, _learned, _digester_front):
         step(saved)
 
+# %% ../../nbs/catalog/upgrades.ipynb #v2
+def _from_version_2(saved: Saved) -> None:
+    for part in list(saved.parts.values()):
+        _from_version_2(part)
+    for step in (
+        upgrade_biogas,
+        upgrade_kernel,
+        upgrade_honest,
+        upgrade_learned,
+        upgrade_smoother,
+        upgrade_logs,
+        upgrade_reduced,
+    ):
+        step(saved)
+
 
 def upgrade(saved: Saved) -> None:
     "Bring the contents of a file to today's layout, in place."
-    if saved.version == 1:
+    if saved.version < 2:
         _from_version_1(saved)
+    if saved.version < 3:
+        _from_version_2(saved)
