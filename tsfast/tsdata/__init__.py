@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Record', 'read_record', 'create_dls', 'DataLoaders', 'free_pendulum', 'driven_pendulum', 'silverbox',
-           'cascaded_tanks', 'fetch_recording', 'load_or_skip', 'RecordingUnavailable']
+           'cascaded_tanks', 'wiener_hammerstein', 'battery', 'fetch_recording', 'load_or_skip', 'RecordingUnavailable']
 
 # %% ../../nbs/tsdata/index.ipynb #names
 from .loaders import DataLoaders, create_dls
@@ -12,12 +12,14 @@ from .reading import read_record
 from .record import Record
 from tsfast.tsdata.recordings import (
     RecordingUnavailable,
+    battery,
     cascaded_tanks,
     driven_pendulum,
     fetch_recording,
     free_pendulum,
     load_or_skip,
     silverbox,
+    wiener_hammerstein,
 )
 
 _all_ = [
@@ -29,6 +31,8 @@ _all_ = [
     "driven_pendulum",
     "silverbox",
     "cascaded_tanks",
+    "wiener_hammerstein",
+    "battery",
     "fetch_recording",
     "load_or_skip",
     "RecordingUnavailable",

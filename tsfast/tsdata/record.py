@@ -64,6 +64,20 @@ def _with_names(
             array = _in_order(array, own, sources, what)
     return array, labels
 
+
+def _references(
+    x: Any, names: Channels | None, n_rows: int, what: str
+) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    if x is None or (isinstance(x, Mapping) and not x):
+        x = np.empty((n_rows, 0))
+    array, labels = _with_names(x, names, what)
+    if len(array) != n_rows:
+        raise ValueError(
+            f"{what} must have the {n_rows} rows of y, with NaN where a state is unknown; "
+            f"got {len(array)}"
+        )
+    return array, labels
+
 # %% ../../nbs/tsdata/record.ipynb #match
 def _in_order(
     values: np.ndarray,
@@ -120,6 +134,8 @@ class Record:
         y_names: Sequence[str] | None = None,
         *,
         t: Any = None,  # the time of each row, from any origin, in place of `dt`
+        x: Any = None,  # reference states, given like `y`; NaN in the rows where they are unknown
+        x_names: Sequence[str] | None = None,  # the names of the columns of `x`
         name: str = "record",  # stands for the record in messages and plots
         time_unit: str | None = None,  # the unit of `dt` or `t`; None for that of the equations
     ) -> None:
@@ -142,6 +158,8 @@ class Record:
                 f"not empty; got shapes {self.u.shape} and {self.y.shape}"
             )
         self.t = None if t is None else _rising(f"{name}: t", t, len(self.y))
+        self.x, self.x_names = _references(x, x_names, len(self.y), f"{name}: x")
+        self._refuse(np.isinf(self.x), self.x_names, "state", "is infinite")
         self._refuse(~np.isfinite(self.u), self.u_names, "input", "is missing or not finite")
         self._refuse(np.isinf(self.y), self.y_names, "measurement", "is infinite")
 
@@ -192,6 +210,12 @@ class Record:
             _in_order(self.y, self.y_names, output_names, f"{self.name}: y", partial),
         )
 
+    def references(self, state_names: Sequence[str]) -> np.ndarray:
+        "`x` with its channels in a model's order, and NaN for each state that it does not give."
+        if not self.x.size:
+            return np.full((len(self), len(state_names)), np.nan)
+        return _in_order(self.x, self.x_names, state_names, f"{self.name}: x", partial=True)
+
     def select(self, u: Channels | None, y: Channels) -> "Record":
         "A record of the named channels. A dict `{new name: old name}` renames them."
         known = {
@@ -217,7 +241,8 @@ class Record:
 
     def _with(self, u: np.ndarray, y: np.ndarray, rows: slice, *names: Any) -> "Record":
         dt, t = (self.dt * (rows.step or 1), None) if self.t is None else (None, self.t[rows])
-        return Record(u[rows], y[rows], dt, *names, t=t, name=self.name, time_unit=self.time_unit)
+        rest: Any = {"x_names": self.x_names, "name": self.name, "time_unit": self.time_unit}
+        return Record(u[rows], y[rows], dt, *names, t=t, x=self.x[rows], **rest)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -233,4 +258,5 @@ class Record:
         y = list(self.y_names) if self.y_names else self.y.shape[1]
         when = f"dt={self.dt:.6g}" if self.t is None else f"t={self.t[0]:.12g} to {self.t[-1]:.12g}"
         when = f"{when} {self.time_unit or ''}".strip()
-        return f"Record({self.name!r}, {len(self)} samples, {when}, u={u}, y={y})"
+        x = f", x={list(self.x_names) if self.x_names else self.x.shape[1]}" if self.x.size else ""
+        return f"Record({self.name!r}, {len(self)} samples, {when}, u={u}, y={y}{x})"
