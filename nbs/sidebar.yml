@@ -21,6 +21,8 @@ website:
             contents:
               - systems/index.ipynb
               - systems/system.ipynb
+              - systems/declared.ipynb
+              - systems/traced.ipynb
               - systems/coordinates.ipynb
               - systems/scenarios.ipynb
               - systems/gradients.ipynb
@@ -187,6 +189,7 @@ website:
             contents:
               - engine/index.ipynb
               - engine/tracing.ipynb
+              - engine/term.ipynb
               - engine/graph.ipynb
               - engine/derivatives.ipynb
               - engine/backends.ipynb

@@ -16,6 +16,7 @@ _HOMES = {
     "System": "systems",
     "Coordinates": "systems",
     "Table": "engine.terms",
+    "Learned": "engine.terms",
     "dense": "engine.terms",
     "t": "engine.terms",
     "fit_parameters": "systems",
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from tsfast.catalog import load as load
     from tsfast.catalog import pretrained as pretrained
     from tsfast.catalog import save as save
+    from tsfast.engine.terms import Learned as Learned
     from tsfast.engine.terms import Table as Table
     from tsfast.engine.terms import dense as dense
     from tsfast.engine.terms import t as t

@@ -110,7 +110,7 @@ def _feed_of_blend(blend: dict, plant: System) -> list[float]:
 def _digester_front(saved: Saved) -> None:
     config, tensors = saved.config, saved.tensors
     if "q_ad" in config:
-        plant = System.from_saved(Saved(saved.parts["system"].config))
+        plant = System.from_saved(Saved(_SINCE_2 | saved.parts["system"].config))
         config["feed"] = _feed_of_blend(config, plant)
     if "soft_gas" in config:  # the settled flows have the gradient that it was for
         config["quasi_steady_gas"] |= config.pop("soft_gas")
@@ -169,9 +169,14 @@ def _from_version_1(saved: Saved) -> None:
         step(saved)
 
 # %% ../../nbs/catalog/upgrades.ipynb #v2
+_SINCE_2: dict[str, Any] = {"dt": None, "terms": []}  # what a system has gained
+
+
 def _from_version_2(saved: Saved) -> None:
     for part in list(saved.parts.values()):
         _from_version_2(part)
+    if "equations" in saved.config:
+        saved.config = _SINCE_2 | saved.config
     for step in (
         upgrade_biogas,
         upgrade_kernel,

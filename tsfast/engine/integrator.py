@@ -14,8 +14,10 @@ from .control import Tolerance, leaves_domain, regrowth_ratio
 from .events import Events, delays
 from tsfast.engine.job import (
     AUTO,
+    BEAT_TOLERANCE,
     NEEDS_STIFF,
     NOT_FINITE,
+    OFF_BEAT,
     RUNNING,
     SOLVED,
     STEP_VANISHED,
@@ -293,10 +295,40 @@ def _flip(run: Run, end: Any) -> None:
         for i in run.code.range(n):
             step.new[(k + 1) * n + i] += (old[i] - new[i]) * later[k]
 
+# %% ../../nbs/engine/integrator.ipynb #iterate
+def _iterate(run: Run, dt: float) -> None:
+    code, s, step, m = run.code, run.state, run.step, run.problem.m
+    with code.repeat(lambda: s.status == RUNNING):
+        share = (run.times[s.row + 1] - run.times[s.row]) * (1 / dt)
+        beats = code.variables(done=0.0, due=code.intrinsic("floor", share + 0.5), probe=0.0)
+        s.status = code.select(
+            abs(share - beats.due) < BEAT_TOLERANCE * beats.due, RUNNING, OFF_BEAT
+        )
+        s.status = code.select(beats.due > run.job.max_steps, TOO_MANY_STEPS, s.status)
+        with code.repeat(lambda: (s.status == RUNNING) & (beats.done < beats.due)):
+            along = code.select(run.job.first_order_hold > 0, beats.done / beats.due, 0.0)
+            for j in code.range(m):
+                now = run.u[s.row * m + j]
+                step.inputs[j] = code.fma(along, run.u[(s.row + 1) * m + j] - now, now)
+            step.time[0] = run.start + run.times[s.row] + dt * beats.done
+            step.evaluate("rates", step.x, step.new)
+            step.x.fill(step.new)
+            beats.done += 1.0
+        for i in code.range(step.n):
+            beats.probe += 0.0 * step.x[i]
+        s.status = code.select((s.status == RUNNING) & ~(beats.probe == 0), NOT_FINITE, s.status)
+        with code.when(s.status == RUNNING):
+            s.row += 1
+            for i in code.range(step.n):
+                run.out[s.row * step.n + i] = step.x[i]
+            s.status = code.select(s.row == run.job.rows - 1, SOLVED, RUNNING)
+
 # %% ../../nbs/engine/integrator.ipynb #loop
 def integrate(run: Run) -> None:
     "Write the loop that takes `run` through all its rows."
     code, s = run.code, run.state
+    if run.problem.dt:
+        return _iterate(run, run.problem.dt)
     with code.repeat(lambda: s.status == RUNNING):
         with code.when(s.row == s.stop):
             _begin_stretch(run)

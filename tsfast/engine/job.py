@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['DATA', 'SETTINGS', 'FIELDS', 'PER_STATE', 'AUTO', 'NONSTIFF', 'STIFF', 'SOLVED', 'NEEDS_STIFF', 'NOT_FINITE',
-           'STEP_VANISHED', 'TOO_MANY_STEPS', 'RUNNING', 'Job']
+           'STEP_VANISHED', 'TOO_MANY_STEPS', 'RUNNING', 'OFF_BEAT', 'BEAT_TOLERANCE', 'Job']
 
 # %% ../../nbs/engine/job.ipynb #imports
 from typing import Any
@@ -24,7 +24,8 @@ FIELDS = (
 )
 PER_STATE = ("atol", "groups", "leaves_levels")
 AUTO, NONSTIFF, STIFF = range(3)
-SOLVED, NEEDS_STIFF, NOT_FINITE, STEP_VANISHED, TOO_MANY_STEPS, RUNNING = range(6)
+SOLVED, NEEDS_STIFF, NOT_FINITE, STEP_VANISHED, TOO_MANY_STEPS, RUNNING, OFF_BEAT = range(7)
+BEAT_TOLERANCE = 0.01  # how far a log's clock may be from that of discrete-time equations
 
 
 class Job:

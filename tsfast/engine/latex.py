@@ -9,13 +9,13 @@ __all__ = ['name_to_latex', 'latex_lines']
 import operator
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import sympy
 
-from .graph import ARITHMETIC, ARITY, FUNCTIONS, Graph
+from .graph import ARITHMETIC, ARITY, FUNCTIONS, Graph, GraphBuilder
 from .terms import t
 
 # %% ../../nbs/engine/latex.ipynb #latex-backend
@@ -72,8 +72,32 @@ def _tables(graph: Graph) -> dict[int, int]:
     return found
 
 
+def _with_calls(
+    graph: Graph, calls: Mapping[str, Sequence[Graph]]
+) -> tuple[Graph, dict[int, tuple[str, list[int]]], set[int]]:
+    "`graph` anew, the name and arguments at each call's node, and the nodes inside the terms."
+    n, called = GraphBuilder(), {}
+
+    def include(part: Graph) -> list[int]:
+        places = n.include(part)
+        return [places[result] for result in part.results]
+
+    results = include(graph)
+    for name, parts in calls.items():
+        called |= {value: (name, arguments) for *arguments, value in map(include, parts)}
+    nodes, shown = tuple(n.index), set(results)
+    for i, (op, *args) in reversed(list(enumerate(nodes))):
+        if i in shown:
+            shown.update(called[i][1] if i in called else args if op in ARITY else ())
+    return Graph(nodes, tuple(results)), called, set(range(len(nodes))) - shown
+
+
 def latex_lines(
-    graph: Graph, left_sides: Sequence[str], names: Sequence[Sequence[str]], letter: str = "w"
+    graph: Graph,
+    left_sides: Sequence[str],
+    names: Sequence[Sequence[str]],  # of the states, inputs and parameters
+    letter: str = "w",  # for the shared parts
+    calls: Mapping[str, Sequence[Graph]] | None = None,  # of the named terms, as `trace` notes them
 ) -> list[str]:
     "One aligned line for each result of `graph`, after those for its shared parts."
     labels = {sympy.Dummy(real=True): name_to_latex(name) for group in names for name in group}
@@ -82,8 +106,10 @@ def latex_lines(
         leaf: [next(symbols) for _ in group] for leaf, group in zip("xup", names, strict=True)
     }
     leaves["t"] = [t]
-    tables = _tables(graph)
-    uses = Counter(a for op, *args in graph.nodes if op in ARITY for a in args)
+    graph, called, hidden = _with_calls(graph, calls or {})
+    tables = {i: x for i, x in _tables(graph).items() if i not in hidden and i not in called}
+    users = (node for i, node in enumerate(graph.nodes) if i not in hidden and node[0] in ARITY)
+    uses = Counter(a for _, *args in users for a in args)
     lines: list[tuple[str, Any]] = []
     values: list[Any] = []
     sizes: list[int] = []
@@ -94,7 +120,17 @@ def latex_lines(
         if index in tables:
             name = f"table{[*tables].index(index) + 1}"
             value, size = sympy.Function(name, real=True)(values[tables[index]]), 2
-        if uses[index] > 1 and size > 8 and op not in ("lt", "le", "eq", "search", "pick"):
+        if index in called:
+            name, arguments = called[index]
+            shown = ", ".join(sympy.latex(values[a], symbol_names=labels) for a in arguments)
+            value, size = sympy.Dummy(real=True), 1
+            labels[value] = rf"{name_to_latex(name)}\left({shown}\right)"
+        if (
+            index not in hidden
+            and uses[index] > 1
+            and size > 8
+            and op not in ("lt", "le", "eq", "search", "pick")
+        ):
             lines.append((rf"\mathsf{{{letter}}}_{{{len(lines) + 1}}}", value))
             value, size = sympy.Dummy(real=True), 1
             labels[value] = lines[-1][0]

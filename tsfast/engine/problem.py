@@ -15,7 +15,7 @@ from .code import Array, Code, Constants
 from .derivatives import along, forward
 from .emit import Emitter, hoist
 from .graph import Graph, GraphBuilder
-from .switches import lock
+from .switches import Locked, lock
 
 # %% ../../nbs/engine/problem.ipynb #jacobian
 def _linearised(rates: Graph, m: int) -> tuple[Graph, list[int], list[int]]:
@@ -62,15 +62,18 @@ class Equations(NamedTuple):
     state_range: np.ndarray  # [n, 2]
     n_inputs: int
     n_params: int
+    dt: float | None = None  # if `rhs` gives the state that much later, and not its rate
 
 
 class Problem:
     "The graphs of one variant of the solver."
 
     def __init__(self, equations: Equations, stiff: bool, tangent: int) -> None:
-        rhs, monitor, surfaces, ranges, m, n_params = equations
-        locked, n = lock(rhs, layers=stiff), len(ranges)
-        (rates, outside), watched, copies = _extended(locked.rates), locked.watched, 1 + tangent
+        rhs, monitor, surfaces, ranges, m, n_params, self.dt = equations
+        none, n, copies = Graph((), ()), len(ranges), 1 + tangent
+        locked = Locked(rhs, none, none, (0,) * 4, []) if self.dt else lock(rhs, layers=stiff)
+        rates, outside = (rhs, none) if self.dt else _extended(locked.rates)
+        watched = locked.watched
         if tangent:
             sizes = {"x": n, "u": m, "p": n_params}
             leaves = [(kind, i) for kind, size in sizes.items() for i in range(size)]

@@ -84,12 +84,15 @@ class Solver:
     "The compiled solvers of one set of equations. `solver_for` makes them."
 
     def __init__(self, *key: Any) -> None:
-        self.key, (rhs, monitor, states, inputs, n_params) = key, key
+        self.key, (rhs, monitor, states, inputs, n_params, self.dt) = key, key
         ranges = [np.reshape(ends, (-1, 2)) for ends in (states, inputs)]
         self.half, self.input_half = (np.ptp(ends, axis=1) / 2 for ends in ranges)
-        self.boundaries = Boundaries(rhs, *ranges)
+        still = Graph((("const", 0.0),), (0,) * len(states))  # discrete time has no flow to stop
+        self.boundaries = Boundaries(still if self.dt else rhs, *ranges)
         surfaces = self.boundaries.surfaces
-        self.equations = Equations(rhs, monitor, surfaces, ranges[0], len(inputs), n_params)
+        self.equations = Equations(
+            rhs, monitor, surfaces, ranges[0], len(inputs), n_params, self.dt
+        )
         self._growth = lru_cache(16)(self.boundaries.growth)
         self._built: dict[tuple[Any, ...], Native] = {}
         self.was_stiff = False  # whether the variant without the stiff method has fallen short
@@ -100,7 +103,9 @@ class Solver:
     def native(self, job: np.ndarray, lanes: int = 1, tangent: int = 0) -> Native:
         "The machine code for a job."
         stiff = RODAS4 if job[jobs.FIELDS.index("rtol")] > 1e-5 else RODAS5P
-        if (variant := (stiff if self.was_stiff else None, tangent, lanes)) not in self._built:
+        if (
+            variant := (stiff if self.was_stiff and not self.dt else None, tangent, lanes)
+        ) not in self._built:
             self._built[variant] = compile_solver(self.equations, *variant)
         return self._built[variant]
 
@@ -138,17 +143,24 @@ class Solver:
 
 
 @lru_cache(16)
-def solver_for(rhs: Graph, monitor: Graph, states: Ranges, inputs: Ranges, n_params: int) -> Solver:
-    return Solver(rhs, monitor, states, inputs, n_params)
+def solver_for(
+    rhs: Graph,
+    monitor: Graph,
+    states: Ranges,
+    inputs: Ranges,
+    n_params: int,
+    dt: float | None = None,
+) -> Solver:
+    return Solver(rhs, monitor, states, inputs, n_params, dt)
 
 # %% ../../nbs/engine/solver.ipynb #one-step
 class OneStep:
     "A job for a step from `x[0]` to `x[1]`, under an input that goes from `u[0]` to `u[1]`."
 
-    def __init__(self, solver: Solver, p: np.ndarray) -> None:
+    def __init__(self, solver: Solver, p: np.ndarray, **settings: Any) -> None:
         self.x, self.u = np.zeros((2, len(solver.half))), np.zeros((2, len(solver.input_half)))
         self.p, self.times, self.start, self.status = p[0].copy(), *map(np.zeros, (2, 1, 2))
-        self.job = solver.pose(p, hold="foh")
+        self.job = solver.pose(p, hold="foh", **settings)
         point_to(
             self.job,
             *(a[None] for a in (self.x, self.u, self.p, self.times, self.start, self.status)),
@@ -159,6 +171,7 @@ class OneStep:
 _CAUSES = {
     jobs.NOT_FINITE: "the equations give NaN or infinity. The solution blows up or leaves their "
     "domain; guard a root or logarithm with sympy.Max",
+    jobs.OFF_BEAT: "the next row is no whole number of the system's own steps away",
     jobs.STEP_VANISHED: "the step size fell to nothing. The solution blows up or meets a pole",
     jobs.TOO_MANY_STEPS: "it needs more than max_steps steps in one sample, or a tenth of that "
     "in a hundred running. Take shorter samples, loosen rtol or raise max_steps",

@@ -23,13 +23,15 @@ class Linearization(_Matrices):
     "Unpacks as `A, B, C, D`. `names` has the `states`, `inputs` and `outputs` in their order."
 
     names: dict[str, list[str]]
+    dt: float | None  # if A and B give the next state
 
     @classmethod
-    def of(cls, rates: Any, outputs: Any, *names: Sequence[str]) -> Self:
+    def of(cls, rates: Any, outputs: Any, dt: float | None, *names: Sequence[str]) -> Self:
         "From the Jacobians of f and h by the states and then the inputs."
         n = rates.shape[-2]
         result = cls(rates[..., :n], rates[..., n:], outputs[..., :n], outputs[..., n:])
         result.names = dict(zip(("states", "inputs", "outputs"), map(list, names), strict=True))
+        result.dt = dt
         return result
 
     def table(self, matrix: str) -> Any:

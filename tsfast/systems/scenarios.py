@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import as_channels, count, interval, known_names
+from .declared import Scenarios, supply
 from .points import Params
-from .system import Scenarios, System, supply
+from .system import System
 
 # %% ../../nbs/systems/scenarios.ipynb #inputs
 def random_inputs(
