@@ -76,7 +76,7 @@ def _with_calls(
     graph: Graph, calls: Mapping[str, Sequence[Graph]]
 ) -> tuple[Graph, dict[int, tuple[str, list[int]]], set[int]]:
     "`graph` anew, the name and arguments at each call's node, and the nodes inside the terms."
-    n, called = GraphBuilder(), {}
+    n, called = GraphBuilder(), dict[int, tuple[str, list[int]]]()
 
     def include(part: Graph) -> list[int]:
         places = n.include(part)

@@ -110,7 +110,9 @@ class Table(Term):
         inside = arguments[..., 0].clip(self.x[0], self.x[-1])
         segment = np.searchsorted(self.x, inside, side="right")
         offset = inside - self.origins[segment]
-        return sum(c[segment] * offset**k for k, c in enumerate(self.polynomials + moved))
+        return np.polynomial.polynomial.polyval(
+            offset, (self.polynomials + moved)[:, segment], False
+        )
 
     def lower(self, n: GraphBuilder, arguments: Sequence[int], params: Sequence[int]) -> int:
         segment = n("search", n("data", *self.x.tolist()), arguments[0], n.const(-1))
