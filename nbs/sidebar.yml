@@ -114,7 +114,10 @@ website:
             contents:
               - observer/index.ipynb
               - observer/streaming.ipynb
+              - observer/estimates.ipynb
               - observer/screening.ipynb
+              - observer/core.ipynb
+              - observer/journal.ipynb
               - observer/fusion.ipynb
               - section: filters
                 contents:

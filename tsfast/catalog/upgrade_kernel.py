@@ -4,8 +4,21 @@
 __all__ = ['upgrade_kernel']
 
 # %% ../../nbs/catalog/upgrade_kernel.ipynb #imports
+import torch
+
 from ..storage import Saved
 
 # %% ../../nbs/catalog/upgrade_kernel.ipynb #step
+def _journal(stream: Saved) -> None:
+    "A stream had no clock of its own and no journal, and its screen did not measure jitter."
+    seen = stream.tensors["history"].double()
+    guessed = torch.tensor([0.0, 0.06], dtype=torch.float64).expand(len(seen), 2)
+    stream.tensors |= {"history": torch.cat([seen, guessed], 1), "present": torch.empty(0)}
+    stream.config |= {"lag": 0.0, "look_back": None, "origin": None}
+    stream.parts["journal"] = Saved()
+
+
 def upgrade_kernel(saved: Saved) -> None:
     "Convert one part from format 2, in place. Called for every part, children first."
+    if "n_steps" in saved.config and "screen" in saved.parts and "journal" not in saved.parts:
+        _journal(saved)

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import as_array, require_finite
-from .filters.unscented import wrapped
+from .core import Advanced
+from .estimates import OnlineEstimate, merged, wrapped
 from .screening import Screen
-from .streaming import Advanced, Estimator, OnlineEstimate, Stream, merged
+from .streaming import Estimator
 from ..storage import Saved
 from ..systems.system import System
 
@@ -108,6 +109,7 @@ class FusedEstimator(Estimator):
         super().__init__(a.state_names, _joint_screen(a.screen, b.screen), a.dt)
         self.a, self.b, self.omega = a, b, None if omega is None else float(_check_omega(omega))
         self.system = getattr(a, "system", None) or getattr(b, "system", None)
+        self.learns, self.even_only = a.learns or b.learns, a.even_only or b.even_only
         self._parts = [(p, [*map(self.sensor_names.index, p.sensor_names)]) for p in (a, b)]
 
     @property
@@ -122,21 +124,14 @@ class FusedEstimator(Estimator):
         return self.a.initial(), self.b.initial()
 
     def advance(self, memory: Any, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
+        return self.live(memory, y, u, dt, False)[0]
+
+    def live(self, memory: Any, y: Any, u: Any, dt: float, live: bool = True) -> Any:
         (a, of_a), (b, of_b) = (
-            part._screened(part.advance, Stream(own, 0, part.screen.initial()), y[columns], u, dt)
+            part._follow(part.fresh()._replace(memory=own), y[columns], u, dt, live)
             for own, (part, columns) in zip(memory, self._parts, strict=True)
         )
-        return self._fused((a.memory, b.memory), of_a, of_b)
-
-    def step(self, measurement: Any, u: Any = None) -> OnlineEstimate:
-        self.stream, estimate = self._screened(self._live, self.stream, measurement, u, self.dt)
-        return estimate
-
-    def _live(self, memory: Any, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
-        for part in (self.a, self.b):
-            part.stream = Stream(part.memory, self.n_steps, part.screen.initial())
-        of_a, of_b = (part.step(y[columns], u) for part, columns in self._parts)
-        return self._fused(self.memory, of_a, of_b)
+        return self._fused((a.memory, b.memory), of_a, of_b), of_a.finetuned or of_b.finetuned
 
     def _fused(self, memory: Any, a: OnlineEstimate, b: OnlineEstimate) -> Advanced:
         flags = {k: names for k, names in merged(a.flags, b.flags).items() if k != "missing"}
@@ -147,11 +142,11 @@ class FusedEstimator(Estimator):
         return memory, _blend(a.state, other, share, self.system), std, flags
 
     def to_saved(self) -> Saved:
-        stream, parts = self._saved_stream(), {"a": self.a, "b": self.b}
+        stream, parts = super().to_saved().parts["stream"], {"a": self.a, "b": self.b}
         return Saved({"omega": self.omega}, parts={"stream": stream}, objects=parts)
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         fused = cls(saved.objects["a"], saved.objects["b"], saved.config["omega"])
-        fused._resume_stream(saved.parts["stream"])
+        fused.resume(saved, fused.memory)
         return fused

@@ -7,7 +7,6 @@ __all__ = ['Window', 'SlidingWindowObserver']
 
 # %% ../../../nbs/observer/digester/sliding.ipynb #imports
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from ...arrays import as_array, count, known_names, positive
 from ...models import Scaler, mix_seed, seeded
+from ..core import Advanced
 from tsfast.observer.digester.selfsup import (
     LOSS,
     TRAINING,
@@ -27,10 +27,10 @@ from tsfast.observer.digester.selfsup import (
     unpack,
 )
 from .torch_model import Adm1TorchParams, TorchObservationModel
+from ..estimates import Estimates, OnlineEstimate
 from ..learned.network import ObserverNetwork
 from ..learned.observer import LearnedObserver
 from ..screening import Screen, plausible
-from ..streaming import Advanced, OnlineEstimate
 from ...storage import Saved
 from ...training.distributed import shared_seed
 
@@ -81,6 +81,8 @@ _SETTINGS = (
 # %% ../../../nbs/observer/digester/sliding.ipynb #sliding
 class SlidingWindowObserver(LearnedObserver):
     "A streaming digester observer that can fine-tune itself. Time is in days."
+
+    learns = even_only = True
 
     def __init__(
         self,
@@ -133,18 +135,20 @@ class SlidingWindowObserver(LearnedObserver):
         window = memory.slid(np.append(used, u), after, self.window, self.network.stride)
         return window, *self._with_dropout(window, state, std), flags
 
-    def step(self, measurement: Any, feed: Any = None) -> OnlineEstimate:
-        "Take one sample, fine-tune if it is time, and estimate the state."
-        estimate = super().step(measurement, feed)
-        due = self.finetune_every > 0 and self.n_steps % self.finetune_every == 0
-        if not due or len(self.memory.rows) < max(2, self.min_steps):
-            return estimate
-        state, std = self._finetune()
-        return replace(estimate, state=state, std=std, finetuned=True)
+    def live(self, memory: Any, y: Any, u: Any, dt: float) -> tuple[Advanced, bool]:
+        window, _, _, flags = advanced = self.advance(memory, y, u, dt)
+        due = self.finetune_every > 0 and window.n_seen % self.finetune_every == 0
+        if not due or len(window.rows) < max(2, self.min_steps):
+            return advanced, False
+        return (*self._finetune(window), flags), True
 
-    def run(self, measurements: Any, feeds: Any = None) -> list[OnlineEstimate]:
+    def step(self, measurement: Any, feed: Any = None, dt: Any = None) -> OnlineEstimate:
+        "Take one sample, fine-tune if it is time, and estimate the state."
+        return super().step(measurement, feed, dt)
+
+    def run(self, measurements: Any, feeds: Any = None, dt: Any = None) -> Estimates:
         "`step` through a `Record`, or a log of shape [time, channel]."
-        return super().run(measurements, feeds)
+        return super().run(measurements, feeds, dt)
 
     def _with_dropout(self, window: Window, state: Any, std: Any) -> tuple[Any, Any]:
         if self.mc_samples == 1 or not self.network.dropout.p:
@@ -152,9 +156,9 @@ class SlidingWindowObserver(LearnedObserver):
         state, scatter = _dropout_passes(self, window, self.mc_samples, self.seed)
         return state, np.hypot(std, scatter)
 
-    def _finetune(self) -> tuple[np.ndarray, np.ndarray]:
+    def _finetune(self, memory: Window) -> tuple[Window, np.ndarray, np.ndarray]:
         "Fine-tune on the window, and stream it again for a new estimate."
-        (rows, memories, n_seen), names = self.memory, self.input_names
+        (rows, memories, n_seen), names = memory, self.input_names
         y, u = np.split(rows, [len(self.sensor_names)], 1)
         options = {"epochs": self.finetune_epochs, "lr": self.finetune_lr, **self.finetune_kwargs}
         if self.feed_aware:
@@ -167,8 +171,8 @@ class SlidingWindowObserver(LearnedObserver):
         for y_k, u_k in zip(y, u, strict=True):
             after, state, std, _ = super().advance(renewed[-1], y_k, u_k, self.dt)
             renewed.append(after)
-        self.memory = Window(rows, np.array(renewed), n_seen)
-        return self._with_dropout(self.memory, state, std)
+        memory = Window(rows, np.array(renewed), n_seen)
+        return memory, *self._with_dropout(memory, state, std)
 
     def to_saved(self) -> Saved:
         saved, kwargs = super().to_saved(), dict(self.finetune_kwargs)

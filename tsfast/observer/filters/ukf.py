@@ -211,9 +211,9 @@ class UnscentedKalmanFilter(Estimator):
     def update(self, y: Any, t: float | None = None, u: Any = None) -> EstimationStep:
         """Screen and take in the readings in `y`; `u` is needed if an output reads it."""
         u = None if u is None else self.screen.inputs(u)
-        history, y, screened = self.screen.readings(self._history, y)
+        history, y, screened = self.screen.readings(self._rest[1], y)
         self.memory, flags, (expected, innovation, nis, used) = _updated(self, self.memory, y, u)
-        self._history, names = history, self.sensor_names
+        self._rest, names = (self._rest[0], history, *self._rest[2:]), self.sensor_names
         y_pred, y_std, misses = (
             dict(zip(names, v.tolist(), strict=True))
             for v in (expected.mean, expected.std, innovation)
