@@ -12,7 +12,7 @@ from ..storage import Saved
 def _journal(stream: Saved) -> None:
     "A stream had no clock of its own and no journal, and its screen did not measure jitter."
     seen = stream.tensors["history"].double()
-    guessed = torch.tensor([0.0, 0.06], dtype=torch.float64).expand(len(seen), 2)
+    guessed = torch.tensor([0.06, torch.nan, torch.nan], dtype=torch.float64).expand(len(seen), 3)
     stream.tensors |= {"history": torch.cat([seen, guessed], 1), "present": torch.empty(0)}
     stream.config |= {"lag": 0.0, "look_back": None, "origin": None}
     stream.parts["journal"] = Saved()

@@ -50,22 +50,23 @@ def _levels(what: str, given: Mapping[str, float] | None, names: Sequence[str]) 
     return levels
 
 # %% ../../nbs/observer/screening.ipynb #stuck
-History = np.ndarray  # for each sensor: its last reading, repeats, smallest and last change, jitter
-BLANK_HISTORY = (math.nan, 0.0, math.inf, 0.0, 0.0)
+# For each sensor: its last reading, repeats, step, jitter, and last first and second difference.
+History = np.ndarray
+BLANK_HISTORY = (math.nan, 0.0, math.inf, 0.0, math.nan, math.nan)
 N_SETTINGS = 5  # for each sensor: its limits, noise, grain, and the code for a missing reading
 _JITTERS, _RATE = 0.03, 0.05
 
 
 def _note_change(code: Code, value: Any, grain: Any, seen: Any) -> None:
-    last, step, before, jitter = seen[0], seen[2], seen[3], seen[4]
-    change = value - last
-    step = code.min(abs(change), step)
-    turns = (change * before < 0) & (code.min(abs(change), abs(before)) > 1.5 * step)
-    seen[0], seen[1], seen[2], seen[3] = value, 0.0, step, change
-    seen[4] = jitter + _RATE * (code.select(turns, 1.0, 0.0) - jitter)
+    last, jitter, before = seen[0], seen[3], seen[5]
+    step, bend = code.min(abs(change := value - last), seen[2]), change - seen[4]
+    step = code.select(abs(bend) > 0.1 * step, code.min(abs(bend), step), step)
+    turns = (bend * before < 0) & (code.min(abs(bend), abs(before)) > 2.5 * step)
+    seen[0], seen[1], seen[2], seen[4], seen[5] = value, 0.0, step, change, bend
+    seen[3] = jitter + _RATE * (code.select(turns, 1.0, 0.0) - jitter)
     with code.when(last != last, rare=True):  # the first reading
         off = abs(value / grain - code.intrinsic("floor", value / grain + 0.5))
-        seen[4] = code.select(off > 1e-7 * abs(value) / grain, 2 * _JITTERS, 0.0)
+        seen[3] = code.select(off > 1e-7 * abs(value) / grain, 2 * _JITTERS, 0.0)
 
 
 def _is_stuck(code: Code, noise_std: Any, stuck_after: Any, seen: Any) -> Any:
@@ -74,7 +75,8 @@ def _is_stuck(code: Code, noise_std: Any, stuck_after: Any, seen: Any) -> Any:
         seen[2] < math.inf, code.library("erf", seen[2] / (8**0.5 * noise_std)), 0.0
     )
     unlikely = code.library("pow", chance, repeats) < 1e-6
-    seen[4] = jitter = code.select(unlikely, seen[4], (1 - _RATE) * seen[4])
+    seen[3] = jitter = code.select(unlikely, seen[3], (1 - _RATE) * seen[3])
+    seen[4] = math.nan
     return unlikely & (repeats >= stuck_after) & (jitter > _JITTERS)
 
 # %% ../../nbs/observer/screening.ipynb #write
