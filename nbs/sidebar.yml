@@ -41,9 +41,11 @@ website:
                 contents:
                   - systems/digester/index.ipynb
                   - systems/digester/model.ipynb
+                  - systems/digester/analysis.ipynb
                   - systems/digester/constants.ipynb
                   - systems/digester/equations.ipynb
                   - systems/digester/coordinates.ipynb
+                  - systems/digester/plans.ipynb
                   - systems/digester/scenarios.ipynb
               - section: Internals
                 contents:

@@ -1,6 +1,7 @@
 """The digester against PyADM1ODE's reference data, against SciPy, and against itself."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -15,7 +16,8 @@ import tsfast
 from tsfast.observer import Adm1TorchParams, quasi_steady_gas
 from tsfast.observer.digester.benchmark import MODES, benchmark_split, generate_benchmark
 from tsfast.systems import Substrate, adm1, nominal_feed, operating_point
-from tsfast.systems.digester.constants import INOCULUM, KINETIC_NAMES
+from tsfast.systems.digester.constants import INOCULUM, KINETIC_NAMES, LIQUID_NAMES, SUBSTRATES
+from tsfast.systems.digester.equations import net_charge
 
 REFERENCE = Path(__file__).resolve().parents[2] / "shared" / "data" / "adm1" / "reference.h5"
 PLANT = adm1("pyadm1ode")
@@ -74,9 +76,12 @@ def test_default_solver_settings_match_the_reference_series(reference, mode):
     assert_allclose(PLANT.observe(states), series["outputs"], 1e-4)
 
 
-@pytest.mark.parametrize("variant", ["balanced", "pyadm1ode"])
-def test_a_load_step_agrees_with_scipy(variant):
-    plant = adm1(variant, temperature=311.15)
+# At 20 °C the liquid is close to neutral, where the net charge changes its sign.
+@pytest.mark.parametrize(
+    ("variant", "temperature"), [("balanced", 311.15), ("pyadm1ode", 311.15), ("balanced", 293.15)]
+)
+def test_a_load_step_agrees_with_scipy(variant, temperature):
+    plant = adm1(variant, temperature=temperature)
     x0, feed = operating_point(plant), 3 * nominal_feed(plant)
     exact = solve_ivp(
         lambda t, x: plant.rhs(x, feed),
@@ -133,3 +138,48 @@ def test_benchmark_series_show_their_modes_and_follow_their_kinetics():
     again = PLANT.simulate(series.states[:, 0], series.feed, 1 / 24, params=params)
     assert_allclose(series.states, again, 1e-3)
     assert not np.allclose(series.kinetic_factors[0], generate_benchmark(1, 1).kinetic_factors)
+
+
+@given(*[st.floats(0, 1)] * 7, st.none() | st.floats(1, 400))
+@settings(derandomize=True, deadline=None, max_examples=200)
+def test_any_analysis_keeps_cod_nitrogen_and_charge(dry, burnt, a, b, c, nitrogen, acid, methane):
+    solids, volatile = 100 * dry, 2 + 98 * burnt
+    protein, fat, fibre, rest = volatile * np.diff([0, *sorted([a, b, c]), 1])
+    report = solids, volatile, protein, fat, fibre, 8 * nitrogen
+    feed = Substrate.from_analysis("feed", *report, acids=20 * acid, methane_yield=methane)
+    tonne = {k: feed.influent.get(k, 0) * 1000 / feed.density for k in LIQUID_NAMES}
+    cod = solids / 10 * (1.184 * (fibre + rest) + 1.504 * protein + 2.9 * fat)
+    assert_allclose(sum(v for k, v in tonne.items() if k[0] == "X"), cod, 1e-9, 1e-9)
+    assert_allclose([tonne["S_ac"], 14 * tonne["S_nh4"]], [64 / 3 * acid, 8 * nitrogen], 0, 1e-9)
+    assert abs(net_charge(SimpleNamespace(**tonne))) < 1e-12
+    released = 14 * PLANT.params["N_aa"] * (tonne["X_PS_pr"] + tonne["X_PF_pr"])
+    found = solids * protein / 10 / 6.25
+    assert released <= 1.001 * found + 1e-9
+    if methane is None:
+        assert released >= (0.999 if volatile >= 88 else 0.666) * found - 1e-9
+    elif methane < 385:
+        usable = 0.93 * 350 * (cod - tonne["X_I"])
+        assert_allclose(usable, methane * solids * volatile / 10, 1e-6, 1e-6)
+
+
+def test_a_strength_acts_as_a_diluted_substrate_does():
+    weak = [
+        Substrate(s.name, s.density, {k: 0.8 * c for k, c in s.influent.items()})
+        for s in SUBSTRATES[:1]
+    ]
+    x, feed = operating_point(PLANT), nominal_feed(PLANT)
+    diluted = adm1("pyadm1ode", substrates=[*weak, *SUBSTRATES[1:]]).rhs(x, feed)
+    assert_allclose(PLANT.rhs(x, feed, {"strength_maize_silage": 0.8}), diluted, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("temperature", [293.15, 328.15])
+@pytest.mark.parametrize("feed", [None, [0, 8, 0, 25, 0]])
+def test_scenarios_start_from_living_plants(temperature, feed):
+    plant = adm1(temperature=temperature, feed=feed)
+    x0, u, params = plant.scenarios(40, np.random.default_rng(0))
+    gas, _, _, pH, _, acids, alkalinity = plant.observe(x0).T
+    assert gas.min() > 0 and 6 < pH.min() and pH.max() < 8.3 and (acids < 1.5 * alkalinity).all()
+    assert 0.05 < np.log(params["strength_slurry"]).std() < 0.2
+    assert (u >= 0).all() and (u <= plant.input_range[:, 1]).all()
+    if feed:
+        assert_allclose(np.median(u[:, 0], 0), feed, 0.3, 0.1)

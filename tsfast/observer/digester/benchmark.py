@@ -15,7 +15,7 @@ import numpy as np
 
 from ...systems.digester.constants import KINETIC_NAMES, STATE_NAMES
 from ...systems.digester.model import adm1
-from ...systems.digester.scenarios import MODES, Plans, draw_plans, follow_plans, shows_mode
+from ...systems.digester.plans import MODES, Plans, draw_plans, follow_plans, shows_mode
 from ...systems.system import System
 
 # %% ../../../nbs/observer/digester/benchmark.ipynb #constants
@@ -69,17 +69,22 @@ def add_noise(
     return readings, feed * (1 + FEED_NOISE * rng.standard_normal(feed.shape))
 
 # %% ../../../nbs/observer/digester/benchmark.ipynb #simulate
+_STRICT_DRAWS, _MOST_DRAWS = 200, 250
+
+
 def _try_once(
-    system: System, mode: str, rngs: dict[int, np.random.Generator], rtol: float
+    system: System, mode: str, rngs: dict[int, np.random.Generator], rtol: float, attempt: int
 ) -> dict[int, tuple[np.ndarray, ...]]:
     """One draw for each series in `rngs`; the fields of those that show the mode's pattern."""
-    plans = draw_plans(system, mode, list(rngs.values()), rtol)
-    hopeful = shows_mode(system, mode, plans.x0)
+    strain = 0.9 ** max(0, attempt - _STRICT_DRAWS)
+    plans = draw_plans(system, mode, list(rngs.values()), rtol, strain)
+    pattern = mode if attempt < _STRICT_DRAWS else None
+    hopeful = shows_mode(system, pattern, plans.x0)
     if not hopeful.any():
         return {}
     plans, numbers = Plans(*(part[hopeful] for part in plans)), np.array(list(rngs))[hopeful]
     states, kept = follow_plans(system, plans, DT, rtol), {}
-    for row in np.flatnonzero(shows_mode(system, mode, states)):
+    for row in np.flatnonzero(shows_mode(system, pattern, states)):
         _, feed, *hidden = (part[row] for part in plans)
         outputs = system.observe(states[row])
         noisy = add_noise(outputs, feed, rngs[numbers[row]])
@@ -87,7 +92,7 @@ def _try_once(
     return kept
 
 # %% ../../../nbs/observer/digester/benchmark.ipynb #generate
-_MOST_DRAWS, _MOST_SERIES = 200, 10_000  # a series takes 0.7 MB
+_MOST_SERIES = 10_000  # a series takes 0.7 MB
 
 
 def generate_benchmark(
@@ -107,12 +112,12 @@ def generate_benchmark(
     numbers, found = range(start, start + n), {}
     for m, mode in enumerate(MODES):
         rngs = {i: np.random.default_rng([seed, i]) for i in numbers if i % len(MODES) == m}
-        for _ in range(_MOST_DRAWS):
+        for attempt in range(_MOST_DRAWS):
             if rngs:
-                found.update(_try_once(system, mode, rngs, rtol))
+                found.update(_try_once(system, mode, rngs, rtol, attempt))
                 rngs = {i: rng for i, rng in rngs.items() if i not in found}
         if rngs:
-            raise ValueError(f"this plant did not show the mode {mode!r} in {_MOST_DRAWS} draws")
+            raise ValueError("this digester sours at any load; check its substrates and parameters")
     columns = zip(*((*found[i], MODES[i % len(MODES)]) for i in numbers), strict=True)
     return DigesterSeries(*map(np.array, columns))
 

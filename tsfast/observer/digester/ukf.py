@@ -24,7 +24,7 @@ from tsfast.observer.digester.benchmark import (
 from ..filters.ukf import UnscentedKalmanFilter
 from ...systems.digester.constants import ACID_COD, INOCULUM, KINETIC_NAMES, STATE_NAMES
 from ...systems.digester.model import nominal_feed
-from ...systems.digester.scenarios import KINETIC_SPREAD
+from ...systems.digester.plans import KINETIC_SPREAD
 from ...systems.system import System
 
 # %% ../../../nbs/observer/digester/ukf.ipynb #ensemble

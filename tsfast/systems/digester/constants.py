@@ -10,6 +10,9 @@ __all__ = ['STATE_RANGES', 'STATE_NAMES', 'LIQUID_NAMES', 'POSITIVE', 'GROUPS', 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import exp, isfinite
+from typing import Self
+
+from .analysis import check_analysis, dissolved_pools, organic_pools
 
 # %% ../../../nbs/systems/digester/constants.ipynb #states
 # fmt: off
@@ -69,6 +72,31 @@ class Substrate:
                 raise ValueError(
                     f"{state} of {self.name!r} must be finite and not negative, got {value}"
                 )
+
+    @classmethod
+    def from_analysis(
+        cls,
+        name: str,  # of the system's input
+        solids: float,  # % of the fresh mass
+        volatile_solids: float,  # % of the solids
+        protein: float,  # crude, % of the solids, without the ammonium
+        fat: float,  # crude, % of the solids
+        fibre: float,  # crude, % of the solids
+        ammonium: float,  # kg N in a fresh tonne
+        *,
+        acids: float = 0.0,  # kg in a fresh tonne, as acetic acid
+        methane_yield: float | None = None,  # m³/t of volatile solids; by default estimated
+    ) -> Self:
+        """The substrate that a laboratory's report describes."""
+        organic = dict(volatile_solids=volatile_solids, protein=protein, fat=fat, fibre=fibre)
+        others = dict(solids=solids, ammonium=ammonium, acids=acids, methane_yield=methane_yield)
+        check_analysis(name, organic | others)
+        tonnes = 1 / (1 - solids / 300)  # in a cubic metre, with solids of 1.5 t/m³
+        volatile = tonnes * solids * volatile_solids / 10  # kg/m³
+        pools = organic_pools(**organic, methane_yield=methane_yield)
+        influent = dissolved_pools(tonnes * ammonium, tonnes * acids)
+        influent |= {state: volatile * cod for state, cod in pools.items()}
+        return cls(name, 1000 * tonnes, {state: c for state, c in influent.items() if c})
 
 # %% ../../../nbs/systems/digester/constants.ipynb #substrates
 SUBSTRATES = (

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from sympy import Abs, Expr, Max, Piecewise, log, sqrt
+from sympy import Abs, Expr, Max, log, sqrt
 
 from .constants import ACID_COD, CLASSES, GAS_COD, GROUPS, LIQUID_NAMES
 
@@ -25,7 +25,7 @@ def protons(x: Any, p: Any) -> Expr:
     """The proton concentration in kmol/m³."""
     charge = net_charge(x)
     larger_root = (Abs(charge) + sqrt(charge**2 + 4 * p.K_w)) / 2
-    return Max(Piecewise((p.K_w / larger_root, charge > 0), (larger_root, True)), 1e-14)
+    return Max(p.K_w / larger_root + Max(-charge, 0), 1e-14)
 
 # %% ../../../nbs/systems/digester/equations.ipynb #inhibition
 def _falling(z: Expr, K: Expr, n: int = 1) -> Expr:
