@@ -18,8 +18,8 @@ from torch import Tensor
 from ...arrays import as_channels
 from ..screening import screen_for
 from ...storage import Saved
-from ...systems import System, adm1, nominal_feed
-from ...systems.digester.constants import GAS_COD, STATE_NAMES
+from ...systems import System, nominal_feed
+from ...systems.digester.constants import GAS_COD, STATE_NAMES, adm1_constants
 from ...systems.digester.coordinates import headspace
 
 # %% ../../../nbs/observer/digester/torch_model.ipynb #params
@@ -34,7 +34,8 @@ class Adm1TorchParams:
         plant = self.system
         if not isinstance(plant, System):
             raise ValueError(f"expected a System, such as adm1(); got a {type(plant).__name__}")
-        if (lacking := adm1().params.keys() - plant.params.keys()) or len(plant.states) != 41:
+        constants = adm1_constants("balanced", 1, 1, 300).keys()
+        if (lacking := constants - plant.params.keys()) or len(plant.states) != 41:
             raise ValueError(
                 f"expected the 41 states and the constants of adm1(); {plant.name!r} has "
                 f"{len(plant.states)} states, and lacks {len(lacking)} constants"
