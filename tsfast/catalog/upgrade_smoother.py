@@ -4,8 +4,24 @@
 __all__ = ['upgrade_smoother']
 
 # %% ../../nbs/catalog/upgrade_smoother.ipynb #imports
+import torch
+
 from ..storage import Saved
 
 # %% ../../nbs/catalog/upgrade_smoother.ipynb #step
+def _fusion_screen(fusion: Saved) -> None:
+    "A fusion left the sensors' limits to its parts, and did not keep their last estimates."
+    own, *theirs = (
+        part.parts["stream"].parts["screen"].config["sensor_limits"]
+        for part in (fusion, fusion.parts["a"], fusion.parts["b"])
+    )
+    for name, (low, high) in (item for limits in theirs for item in limits.items()):
+        own[name] = [max(own.get(name, [low])[0], low), min(own.get(name, [high])[-1], high)]
+    n = len(fusion.parts["stream"].config["state_names"])
+    fusion.tensors["last"] = torch.zeros(4 * n + 1, dtype=torch.float64)
+
+
 def upgrade_smoother(saved: Saved) -> None:
     "Convert one part from format 2, in place. Called for every part, children first."
+    if "omega" in saved.config and "stream" in saved.parts:
+        _fusion_screen(saved)

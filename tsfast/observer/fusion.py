@@ -6,17 +6,26 @@
 __all__ = ['fuse_ci_diagonal', 'FusedEstimator']
 
 # %% ../../nbs/observer/fusion.ipynb #imports
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from ..arrays import as_array, require_finite
-from .core import Advanced
-from .estimates import OnlineEstimate, merged, wrapped
-from .screening import Screen
+from ..engine.code import Code, Memory
+from ..engine.emit import Emitter
+from ..engine.native import Native
+from ..engine.values import INT
+from .core import Advanced, AdvancedLog, Ahead
+from .estimates import BITS, Estimates, merged
+from .journal import Stream
+from .screening import Screen, onwards
 from .streaming import Estimator
 from ..storage import Saved
+from ..systems.coordinates import CoordinateMap
 from ..systems.system import System
 
 # %% ../../nbs/observer/fusion.ipynb #intersect
@@ -27,126 +36,256 @@ def _check_omega(omega: ArrayLike) -> np.ndarray:
     return weights
 
 
-def _intersect(
-    std_a: np.ndarray, std_b: np.ndarray, omega: ArrayLike | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The first estimate's share of each state, the fused std, and omega of each row."""
-    I_a, I_b = 1 / (std_a**2 + 1e-200), 1 / (std_b**2 + 1e-200)
-    if omega is None:
-        grid = np.linspace(0, 1, 21)
-        omega = grid[np.argmax([np.log(w * I_a + (1 - w) * I_b).sum(-1) for w in grid], axis=0)]
-    omega = _check_omega(omega) * np.ones(std_a.shape[:-1])
-    weighted = omega[..., None] * I_a
-    fused = weighted + (1 - omega[..., None]) * I_b
-    return weighted / fused, fused**-0.5, omega
+def _best_omega(std_a: np.ndarray, std_b: np.ndarray) -> np.ndarray:
+    """The weight for each row."""
+    ratio, grid = (std_b**2 + 1e-150) / (std_a**2 + 1e-150), np.linspace(0, 1, 21)
+    return grid[np.argmax([np.log(w * ratio + (1 - w)).sum(-1) for w in grid], axis=0)]
 
 # %% ../../nbs/observer/fusion.ipynb #blend
-def _nearest(b: np.ndarray, a: np.ndarray, system: System | None) -> np.ndarray:
-    """`b`, with its angles turned to within half a turn of those of `a`."""
-    if system is None or not system.angles:
-        return b
-    return a + wrapped(b - a, np.isin(system.state_names, system.angles))
+def _write_shares(code: Code, row: Memory, angles: Any, a: Any, b: Any, share: Any) -> None:
+    n = len(a)
+    omega, in_doubt = row[4 * n], row[4 * n + 1]
+    for i in code.range(n):
+        a[i], std_a, std_b = row[i], row[n + i], row[3 * n + i]
+        turns = code.intrinsic("floor", (row[2 * n + i] - a[i]) / (2 * np.pi) + 0.5)
+        b[i] = row[2 * n + i] - angles[i] * 2 * np.pi * turns
+        weighted = omega / (std_a * std_a + 1e-200)
+        information = weighted + (1.0 - omega) / (std_b * std_b + 1e-200)
+        share[i], apart = weighted / information, in_doubt * (a[i] - b[i]) / 2.0
+        row[5 * n + 2 + i] = code.intrinsic("sqrt", 1.0 / information + apart * apart)
 
 
-def _blend(a: np.ndarray, b: np.ndarray, share: np.ndarray, system: System | None) -> np.ndarray:
-    if not (system and system.coordinates and system.declares_coordinates):
-        return share * a + (1 - share) * b
-    names, place = system.coordinates.names, {k: i for i, k in enumerate(system.states)}
-    spare = (i for name, i in place.items() if name not in names)
-    share = share[..., [place[name] if name in place else next(spare) for name in names]]
-    z_a, z_b = system.encode(np.array([a, b]))
-    return system.decode(share * z_a + (1 - share) * z_b)
+@lru_cache(32)
+def _compiled(n: int, n_params: int, coordinates: CoordinateMap | None) -> Native:
+    """A job of the number of rows, the parameters, which states are angles, the state whose share
+    each coordinate takes, and the rows: a, its std, b, its std, omega, the doubt, mean and std."""
+    code = Code(small=False)
+    a, b, share, z_a, z_b, p = (code.array(size) for size in (n, n, n, n, n, n_params))
+    p.fill(onwards(code.job, 1))
+    angles, places, rows = (onwards(code.job, 1 + n_params + k * n) for k in range(3))
+    graphs = (coordinates.encode, coordinates.decode) if coordinates else ()
+    encode, decode = [Emitter(code, g) for g in graphs] or [lambda at, out: out.fill(at["x"])] * 2
+    for k in code.range(code.job[0].to(INT)):
+        _write_shares(code, row := onwards(rows, k * (6 * n + 2)), angles, a, b, share)
+        encode({"x": a, "p": p}, z_a)
+        encode({"x": b, "p": p}, z_b)
+        for i in code.range(n):
+            weight = share[places[i].to(INT)]
+            z_a[i] = weight * z_a[i] + (1.0 - weight) * z_b[i]
+        decode({"x": z_a, "p": p}, a)
+        for i in code.range(n):
+            row[4 * n + 2 + i] = a[i]
+    return Native(code.assembly(), code.workspace_size, optimise=False)
+
+# %% ../../nbs/observer/fusion.ipynb #blend-class
+class _Blend:
+    """Fuses rows of the channels `names`: the states of `system`, or else plain numbers."""
+
+    def __init__(self, names: Sequence[str], angles: Any = (), system: System | None = None):
+        coded = system.coordinates if system and system.declares_coordinates else None
+        params = system.param_array() if system and coded else []
+        own, place = coded.names if coded else names, {k: i for i, k in enumerate(names)}
+        spare = (i for name, i in place.items() if name not in own)
+        places = [place[name] if name in place else next(spare) for name in own]
+        self.table = np.concatenate([params, np.isin(names, angles), places])
+        self.n, self.key = len(names), (len(names), len(params), coded)
+
+    def __call__(self, pair: np.ndarray, omega: Any, in_doubt: Any) -> tuple[Any, Any]:
+        """The mean and std [..., n] for `pair` [..., 4 n]: a, its std, b and its std."""
+        n, start = self.n, 1 + len(self.table)
+        job = np.empty(start + (count := pair.size // (4 * n)) * (6 * n + 2))
+        job[0], job[1:start], rows = count, self.table, job[start:].reshape(-1, 6 * n + 2)
+        rows = rows[0] if pair.ndim == 1 else rows
+        if omega is None:
+            omega = _best_omega(pair[..., n : 2 * n], pair[..., 3 * n :])
+        rows[..., : 4 * n], rows[..., 4 * n], rows[..., 4 * n + 1] = pair, omega, in_doubt
+        _compiled(*self.key).run(job)
+        return rows[..., -2 * n : -n].copy(), rows[..., -n:].copy()
 
 # %% ../../nbs/observer/fusion.ipynb #fuse
 def fuse_ci_diagonal(
-    mean_a: ArrayLike,  # all four are [time, n]
-    std_a: ArrayLike,
-    mean_b: ArrayLike,
-    std_b: ArrayLike,
+    mean_a: ArrayLike,  # [time, n], the first estimate
+    std_a: ArrayLike,  # [time, n], its standard deviations
+    mean_b: ArrayLike,  # [time, n], the second
+    std_b: ArrayLike,  # [time, n]
     omega: ArrayLike | None = None,  # the weight of a: one number, or one per row
     *,
     system: System | None = None,  # for its angles and coordinates
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The fused mean and std [time, n], and omega [time]."""
     given = {"mean_a": mean_a, "std_a": std_a, "mean_b": mean_b, "std_b": std_b}
-    a, s_a, b, s_b = arrays = [as_array(name, value) for name, value in given.items()]
+    a, s_a, _, s_b = arrays = [as_array(name, value) for name, value in given.items()]
     for name, array in zip(given, arrays, strict=True):
         require_finite(name, array)
         if array.shape != a.shape or not a.ndim:
             raise ValueError(
                 f"{name} must have mean_a's shape [time, n] = {a.shape}: {array.shape}"
             )
+    if system and a.shape[-1] != len(system.states):
+        raise ValueError(f"mean_a must hold the {len(system.states)} states, got shape {a.shape}")
     if s_a.any() != s_b.any():
         raise ValueError("one estimate has no error bars (std is 0), and would win everywhere")
-    share, std, omega = _intersect(s_a, s_b, omega)
-    return _blend(a, _nearest(b, a, system), share, system), std, omega
+    omega = (_best_omega(s_a, s_b) if omega is None else _check_omega(omega)) + 0 * a[..., 0]
+    blend = _Blend(system.state_names, system.angles, system) if system else _Blend(["each"])
+    pair = np.concatenate([array.reshape(-1, blend.n) for array in arrays], 1)
+    mean, std = blend(pair, np.repeat(omega, a.shape[-1] // blend.n), False)
+    return mean.reshape(a.shape), std.reshape(a.shape), omega
 
 # %% ../../nbs/observer/fusion.ipynb #joint-screen
 def _joint_screen(a: Screen, b: Screen) -> Screen:
-    of_a, of_b, limits = a.settings(), b.settings(), (a.input_limits, b.input_limits)
-    noises = {key: of_a[key] | of_b[key] for key in ("noise_std", "input_std", "relative_noise")}
-    low, high = np.maximum(*(r.low for r in limits)), np.minimum(*(r.high for r in limits))
+    of_a, of_b = a.settings(), b.settings()
+    joint = {key: of_a[key] | of_b[key] for key in ("noise_std", "input_std", "relative_noise")}
+    for key in ("sensor_limits", "input_limits"):
+        joint[key] = of_a[key] | of_b[key]
+        for name in of_a[key].keys() & of_b[key].keys():
+            lows, highs = zip(of_a[key][name], of_b[key][name], strict=True)
+            joint[key][name] = max(lows), min(highs)
+    regular = {k for screen in (a, b) for k in screen.sensor_names if k not in screen.occasional}
     return Screen(
         input_names=a.input_names,
-        input_limits=dict(zip(a.input_names, zip(low, high, strict=True), strict=True)),
         stuck_after=a.stuck_after and b.stuck_after and max(a.stuck_after, b.stuck_after),
-        **noises,
+        occasional=[name for name in joint["noise_std"] if name not in regular],
+        **joint,
     )
+
+
+def _check_parts(a: Estimator, b: Estimator) -> None:
+    for name, part in (("a", a), ("b", b)):
+        if not isinstance(part, Estimator):
+            raise TypeError(f"{name} must be an Estimator, got a {type(part).__name__}")
+    if a is b:
+        raise ValueError("a and b are one object, which would be stepped twice per sample")
+    for name in ("state_names", "input_names", "dt"):
+        if (of_a := getattr(a, name)) != (of_b := getattr(b, name)):
+            raise ValueError(f"a and b must have the same {name}, got {of_a} and {of_b}")
+
+# %% ../../nbs/observer/fusion.ipynb #logs
+def _fuse_logs(fused: "FusedEstimator", found: Sequence[Any]) -> tuple[Any, ...]:
+    """The pairs, and the fused states, stds and codes, from each part's states, stds and codes."""
+    pair, channels = np.hstack([v for own in found for v in own[:2]]), fused.screen.channels
+    codes = np.zeros((len(pair), len(channels) + 1), np.uint8)
+    for part, own in zip((fused.a, fused.b), found, strict=True):
+        codes[:, [*map(channels.index, part.screen.channels), -1]] |= own[2]
+    codes &= ~np.uint8(BITS["missing"])  # that is for the joint screen to say
+    in_doubt = (codes & BITS["out_of_distribution"]).any(1)
+    return np.c_[pair, in_doubt], *fused._blend(pair, fused.omega, in_doubt), codes
+
+
+def _ahead(fused: "FusedEstimator", stream: Stream, u: np.ndarray, gaps: np.ndarray) -> Ahead:
+    *memories, last = stream.memory
+    parts = zip((fused.a, fused.b), memories, last[:-1].reshape(2, 2, -1), strict=True)
+    found = [
+        (part.system.output_names, part.ahead(stream._replace(memory=own, present=now), u, gaps))
+        for part, own, now in parts
+        if part.system
+    ]
+    (of_a, a), (of_b, b), names = found[0], found[-1], fused.system.output_names
+    state, std = fused._blend(np.hstack([*a[:2], *b[:2]]), fused.omega, last[-1])
+    state[0], std[0] = stream.present
+    outputs = [dict(zip(k, np.transpose(v[2:]), strict=True)) for k, v in ((of_a, a), (of_b, b))]
+    both = [
+        [own.get(k) for k in names] for own in (outputs[1] | outputs[0], outputs[0] | outputs[1])
+    ]
+    pair = np.transpose(both, (2, 0, 3, 1)).reshape(len(u), -1)
+    return state, std, *_Blend(names, fused.system.angle_outputs)(pair, fused.omega, last[-1])
+
+# %% ../../nbs/observer/fusion.ipynb #hindsight
+def _smooths(part: Estimator) -> bool:
+    if isinstance(part, FusedEstimator):
+        return _smooths(part.a) or _smooths(part.b)
+    return type(part).smooth is not Estimator.smooth
+
+
+def _smooth(fused: "FusedEstimator", y: np.ndarray, u: np.ndarray, gaps: np.ndarray) -> Estimates:
+    (_, y, screened), found = fused.screen.sift(fused.screen.initial(), y), []
+    for part, columns in fused._parts:
+        log = y[:, columns], u, gaps
+        own: Any = part.smooth(*log) if _smooths(part) else part.follow_log(part.fresh(), *log)[1]
+        found.append((own.state, own.std, own.codes))
+    _, state, std, codes = _fuse_logs(fused, found)
+    codes[:, : y.shape[1]] |= screened.astype(np.uint8)
+    return fused._estimates(own.time, state, std, codes, np.zeros(len(y), bool))
 
 # %% ../../nbs/observer/fusion.ipynb #streaming
 class FusedEstimator(Estimator):
     """Two streaming estimators of one system, as one."""
 
-    def __init__(self, a: Estimator, b: Estimator, omega: float | None = 0.5) -> None:
-        for name, part in (("a", a), ("b", b)):
-            if not isinstance(part, Estimator):
-                raise TypeError(f"{name} must be an Estimator, got a {type(part).__name__}")
-        if a is b:
-            raise ValueError("a and b are one object, which would be stepped twice per sample")
-        for name in ("state_names", "input_names", "dt"):
-            if (of_a := getattr(a, name)) != (of_b := getattr(b, name)):
-                raise ValueError(f"a and b must have the same {name}, got {of_a} and {of_b}")
+    def __init__(
+        self,
+        a: Estimator,  # such as a filter
+        b: Estimator,  # with the same states, inputs and sample time
+        omega: float | None = 0.5,  # the weight of a; None chooses it at each sample
+    ) -> None:
+        _check_parts(a, b)
         super().__init__(a.state_names, _joint_screen(a.screen, b.screen), a.dt)
         self.a, self.b, self.omega = a, b, None if omega is None else float(_check_omega(omega))
-        self.system = getattr(a, "system", None) or getattr(b, "system", None)
+        systems = [part.system for part in (a, b) if part.system]
+        self.system = system = max(systems, key=lambda s: len(s.output_names), default=None)
         self.learns, self.even_only = a.learns or b.learns, a.even_only or b.even_only
-        self._parts = [(p, [*map(self.sensor_names.index, p.sensor_names)]) for p in (a, b)]
+        self.hold, self._look_back = a.hold, max(a._look_back or 0, b._look_back or 0) or None
+        self._parts = [
+            (p, np.array([*map(self.sensor_names.index, p.sensor_names)])) for p in (a, b)
+        ]
+        self._blend = _Blend(self.state_names, system.angles if system else (), system)
+        self._last = self.initial()[2]  # both states and stds, and whether they were in doubt
 
     @property
-    def memory(self) -> tuple[Any, Any]:
-        return self.a.memory, self.b.memory
+    def memory(self) -> tuple[Any, Any, np.ndarray]:
+        return self.a.memory, self.b.memory, self._last
 
     @memory.setter
-    def memory(self, memory: tuple[Any, Any]) -> None:
-        self.a.memory, self.b.memory = memory
+    def memory(self, memory: tuple[Any, Any, np.ndarray]) -> None:
+        self.a.memory, self.b.memory, self._last = memory
 
-    def initial(self) -> tuple[Any, Any]:
-        return self.a.initial(), self.b.initial()
+    def initial(self) -> tuple[Any, Any, np.ndarray]:
+        return self.a.initial(), self.b.initial(), np.zeros(4 * len(self.state_names) + 1)
 
     def advance(self, memory: Any, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
-        return self.live(memory, y, u, dt, False)[0]
-
-    def live(self, memory: Any, y: Any, u: Any, dt: float, live: bool = True) -> Any:
-        (a, of_a), (b, of_b) = (
-            part._follow(part.fresh()._replace(memory=own), y[columns], u, dt, live)
-            for own, (part, columns) in zip(memory, self._parts, strict=True)
+        (a, of_a), (b, of_b) = self._parts
+        return self._fused(
+            a.advance(memory[0], y[of_a], u, dt), b.advance(memory[1], y[of_b], u, dt)
         )
-        return self._fused((a.memory, b.memory), of_a, of_b), of_a.finetuned or of_b.finetuned
 
-    def _fused(self, memory: Any, a: OnlineEstimate, b: OnlineEstimate) -> Advanced:
-        flags = {k: names for k, names in merged(a.flags, b.flags).items() if k != "missing"}
-        share, std, _ = _intersect(a.std, b.std, self.omega)
-        other = _nearest(b.state, a.state, self.system)
-        if "out_of_distribution" in flags:  # neither may be right, so the band spans both
-            std = np.hypot(std, (a.state - other) / 2)
-        return memory, _blend(a.state, other, share, self.system), std, flags
+    def live(self, memory: Any, y: Any, u: Any, dt: float) -> tuple[Advanced, bool]:
+        (a, of_a), (b, of_b) = self._parts
+        first, second = a.live(memory[0], y[of_a], u, dt), b.live(memory[1], y[of_b], u, dt)
+        return self._fused(first[0], second[0]), first[1] or second[1]
+
+    def _fused(self, a: Advanced, b: Advanced) -> Advanced:
+        flags = merged(a[3], b[3]) if b[3] else a[3]
+        last = np.concatenate([*a[1:3], *b[1:3], ["out_of_distribution" in flags]])
+        return (a[0], b[0], last), *self._blend(last[:-1], self.omega, last[-1]), flags
+
+    def advance_log(self, memory: Any, y: np.ndarray, u: np.ndarray, gaps: Any) -> AdvancedLog:
+        parts = zip(self._parts, memory[:2], strict=True)
+        a, b = (part.advance_log(own, y[:, columns], u, gaps) for (part, columns), own in parts)
+        pairs, *fused = _fuse_logs(self, [a[1:], b[1:]])
+        return (a[0], b[0], pairs[-1].copy() if len(y) else memory[2]), *fused
+
+    def ahead(self, stream: Stream, u: np.ndarray, gaps: np.ndarray) -> Ahead:
+        if self.system is None or stream.present is None:
+            return super().ahead(stream, u, gaps)  # which says what it lacks
+        return _ahead(self, stream, u, gaps)
+
+    def smooth(
+        self,
+        y: Any,  # a `Record`, or readings [time, sensor]
+        u: Any = None,  # [time, input]
+        dt: Any = None,  # the time before each row, one number or [time], where it is not the usual
+    ) -> Estimates:
+        """The states given the whole of a log, from a fresh start."""
+        if not _smooths(self):
+            raise TypeError("both parts of this fusion only look back; smooth with a Kalman filter")
+        return _smooth(self, *self.checked_log(y, u, dt))
 
     def to_saved(self) -> Saved:
         stream, parts = super().to_saved().parts["stream"], {"a": self.a, "b": self.b}
-        return Saved({"omega": self.omega}, parts={"stream": stream}, objects=parts)
+        tensors = {"last": torch.tensor(self._last)}
+        return Saved({"omega": self.omega}, tensors, {"stream": stream}, parts)
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         fused = cls(saved.objects["a"], saved.objects["b"], saved.config["omega"])
-        fused.resume(saved, fused.memory)
+        last = saved.tensors["last"].double().numpy().reshape(fused._last.shape)
+        fused.resume(saved, (fused.a.memory, fused.b.memory, last))
         return fused
