@@ -128,6 +128,7 @@ website:
                   - observer/filters/unscented.ipynb
                   - observer/filters/model.ipynb
                   - observer/filters/innovations.ipynb
+                  - observer/filters/allowance.ipynb
               - section: learned
                 contents:
                   - observer/learned/index.ipynb
