@@ -226,3 +226,18 @@ def test_a_wrapped_angle_jumps_where_it_should():
         states={"a": (0, 10), "b": (-5, 5)},
     )
     assert_allclose(system.simulate([0, 0], dt=2 * np.pi, n_samples=4)[:, 1], 0, atol=1e-7)
+
+
+@pytest.mark.parametrize("rtol", [1e-3, 1e-6, 1e-9])
+def test_branches_that_meet_are_not_mixed(rtol):
+    "`a - b` follows a sine far below the tolerance of either, and `c` sums its upper halves."
+
+    def rectifier(x, u, p):
+        gap = x.a - x.b
+        follow = 1e3 * (gap - 1e-6 * sin(x.s))
+        rectified = sympy.Piecewise((1e6 * gap, gap > 0), (0, True))
+        return {"a": -0.01 * x.a, "b": follow - 0.01 * x.b, "s": 1, "c": rectified}
+
+    system = System(rectifier, {"a": (0, 20), "b": (0, 20), "s": (0, 50), "c": (0, 20)})
+    x = system.simulate([10, 10, 0, 0], dt=2 * np.pi, n_samples=5, rtol=rtol)
+    assert_allclose(x[:, 3], 2 * np.arange(5), rtol=2e-3)

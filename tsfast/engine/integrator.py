@@ -11,7 +11,7 @@ from typing import Any
 
 from .code import Code
 from .control import Tolerance, leaves_domain, regrowth_ratio
-from .events import Events, delays
+from .events import Events, delays, drop_idle_ramps
 from tsfast.engine.job import (
     AUTO,
     BEAT_TOLERANCE,
@@ -266,6 +266,8 @@ def _accept(run: Run, trial: Any, goal: Any) -> None:
     if events.n_switches:
         with code.when(trial.cut):
             _flip(run, trial.end)
+            if run.stiff and any(run.problem.sticky):
+                drop_idle_ramps(events, trial.end)
     with code.when(~trial.cut):
         events.carry_on()
     _fill_rows(run, reached)

@@ -21,7 +21,7 @@ class Switch(NamedTuple):
 
     value: int
     mode: int  # -1, 0 or 1 for a comparison; the whole number or segment for the others
-    width: int  # of its layer; 0 outside one
+    width: int  # of its layer; 0 outside one, and negative for one without a ramp
     stored: int  # the locked mode, or the layer's centre
     low: int
     high: int
@@ -83,7 +83,7 @@ class _Switches:
             middle, rising = n.const(0.5 * (op != "eq")), (op != "eq") * (-0.5 if a > b else 0.5)
         across = n("div", n("sub", switch.value, switch.stored), switch.width)
         ramp = n("add", middle, n("mul", n.const(rising), across))
-        return n("where", switch.width, ramp, locked) if jumps else locked, switch
+        return n("where", n("lt", n.zero, switch.width), ramp, locked) if jumps else locked, switch
 
 # %% ../../nbs/engine/switches.ipynb #walk
 def _unwrapped(switches: _Switches, y: int, x: int) -> int:
