@@ -125,9 +125,18 @@ website:
                 contents:
                   - observer/filters/index.ipynb
                   - observer/filters/ukf.ipynb
+                  - observer/filters/ekf.ipynb
+                  - observer/filters/kalman.ipynb
                   - observer/filters/unscented.ipynb
                   - observer/filters/model.ipynb
+                  - observer/filters/priors.ipynb
+                  - observer/filters/plan.ipynb
+                  - observer/filters/predict.ipynb
+                  - observer/filters/update.ipynb
                   - observer/filters/innovations.ipynb
+                  - observer/filters/step.ipynb
+                  - observer/filters/machine.ipynb
+                  - observer/filters/live.ipynb
                   - observer/filters/allowance.ipynb
               - section: learned
                 contents:
@@ -210,6 +219,7 @@ website:
               - engine/boundaries.ipynb
               - engine/problem.ipynb
               - engine/sparse.ipynb
+              - engine/dense.ipynb
               - engine/steps.ipynb
               - engine/control.ipynb
               - engine/events.ipynb

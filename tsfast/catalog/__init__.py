@@ -30,6 +30,7 @@ KINDS = {
     "digester-network": "observer.Adm1Observer",
     "sliding-observer": "observer.SlidingWindowObserver",
     "ukf": "observer.UnscentedKalmanFilter",
+    "ekf": "observer.ExtendedKalmanFilter",
     "fusion": "observer.FusedEstimator",
     "world-model": "world.WorldModel",
     # What those are made of:

@@ -18,7 +18,20 @@ def _journal(stream: Saved) -> None:
     stream.parts["journal"] = Saved()
 
 
+def _filter(saved: Saved) -> None:
+    "A filter had no allowance and no clock, and its last input had no row before the first sample."
+    tensors, stream = saved.tensors, saved.parts["stream"].config
+    last, count = tensors["last_input"], len(tensors["beliefs"])
+    stream["n_steps"] = max(stream["n_steps"], len(last))
+    numbers = {"n_samples": stream["n_steps"] * len(last), "lag": 0, "widening": 1}
+    tensors |= {name: torch.tensor(float(number)) for name, number in numbers.items()}
+    tensors |= {"last_input": last.sum(0), "origins": torch.arange(count).double()}
+    saved.config["allowance"] = {}
+
+
 def upgrade_kernel(saved: Saved) -> None:
     "Convert one part from format 2, in place. Called for every part, children first."
     if "n_steps" in saved.config and "screen" in saved.parts and "journal" not in saved.parts:
         _journal(saved)
+    if "process_root" in saved.tensors and "origins" not in saved.tensors:
+        _filter(saved)

@@ -17,6 +17,7 @@ import numpy as np
 
 from ..arrays import as_array, as_channels, known_names
 from ..engine.code import Code, Memory
+from ..engine.dense import Dense, Numbers
 from ..engine.graph import GraphBuilder
 from ..engine.native import Native, address
 from ..engine.tracing import trace
@@ -85,11 +86,11 @@ def onwards(memory: Memory, start: Any) -> Memory:
     return Memory(memory.address + 8 * start)
 
 
-def write_screen(code: Code, n: Any, table: Memory, history: Memory, y: Any, codes: Any) -> None:
+def write_screen(code: Dense, n: Any, table: Numbers, history: Numbers, y: Any, codes: Any) -> None:
     "Screen the `n` readings in `y`, in place. `table` is `Screen.table()`."
     for i in code.range(n):
         low, high, noise_std, grain, absent = (table[1 + N_SETTINGS * i + k] for k in range(5))
-        value, seen = y[i], onwards(history, len(BLANK_HISTORY) * i)
+        value, seen = y[i], history.onwards(len(BLANK_HISTORY) * i)
         within, repeated = (low <= value) & (value <= high), value == seen[0]
         fault = code.select(value != value, absent, float(BITS["absurd"]))
         codes[i] = code.select(within, 0.0, fault)
@@ -104,12 +105,12 @@ def write_screen(code: Code, n: Any, table: Memory, history: Memory, y: Any, cod
 @cache
 def _compiled() -> Native:
     "A job of the numbers of rows and sensors, the table, the history, the readings and the codes."
-    code = Code(small=False)
-    rows, n, table = code.job[0].to(INT), code.job[1].to(INT), onwards(code.job, 2)
-    history = onwards(table, 1 + N_SETTINGS * n)
+    job = (code := Dense()).field("job")
+    rows, n, table = job[0].to(INT), job[1].to(INT), job.onwards(2)
+    history = table.onwards(1 + N_SETTINGS * n)
     for row in code.range(rows):
-        y = onwards(history, (len(BLANK_HISTORY) + row) * n)
-        write_screen(code, n, table, history, y, onwards(y, rows * n))
+        y = history.onwards((len(BLANK_HISTORY) + row) * n)
+        write_screen(code, n, table, history, y, y.onwards(rows * n))
     return Native(code.assembly())
 
 # %% ../../nbs/observer/screening.ipynb #sensors
