@@ -137,6 +137,7 @@ website:
                   - observer/filters/step.ipynb
                   - observer/filters/machine.ipynb
                   - observer/filters/live.ipynb
+                  - observer/filters/belief.ipynb
                   - observer/filters/allowance.ipynb
               - section: learned
                 contents:

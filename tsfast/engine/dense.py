@@ -60,8 +60,8 @@ class Numbers:
     def copy(self, source: "Numbers", n_rows: int, n: int, factor: Any = 1.0) -> None:
         "Set the first rows, in whole packs, to `factor` times those of `source`."
         for i in self.code.range(n_rows):
-            row = source[i]
-            self[i].fill(n, lambda start, row=row: row.pack(start) * factor)  # type: ignore[misc]
+            for start in self.code.packs(n):
+                self[i].put(start, source[i].pack(start) * factor)
 
 # %% ../../nbs/engine/dense.ipynb #dense
 class Dense(Code):
@@ -167,8 +167,9 @@ class Instance:
     def set(self, **values: Any) -> None:
         "Put each value into the leading corner of its field, if the program has that field."
         for name, value in values.items():
-            if name in self.fields:
-                self.fields[name][tuple(map(slice, np.shape(value)))] = value
+            if (field := self.fields.get(name)) is not None:
+                is_number = type(value) in (int, float)
+                field[... if is_number else tuple(map(slice, np.shape(value)))] = value
 
     def run(self, **values: Any) -> dict[str, np.ndarray]:
         "Set some fields, call the program, and return all fields."

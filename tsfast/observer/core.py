@@ -198,19 +198,22 @@ class Follower(Core):
         dt: Any = None,  # the time before each row, one number or [time], where it is not the usual
     ) -> tuple[np.ndarray, np.ndarray]:
         "States and stds [n, time, state] for many logs, each from a fresh start."
-        y, u, gaps = _checked_log(self, y, u, dt, "batch time")
-        (states, stds), fresh = np.empty((2, *y.shape[:2], len(self.state_names))), self.fresh()
+        return _replay(self, *_checked_log(self, y, u, dt, "batch time"))
 
-        def work(logs: slice) -> None:
-            for k in range(len(y))[logs]:
-                used = self.screen.sift(fresh.history, y[k])[1]
-                _, states[k], stds[k], _ = self.advance_log(fresh.memory, used, u[k], gaps)
+# %% ../../nbs/observer/core.ipynb #replay
+def _replay(core: Core, y: Any, u: Any, gaps: Any) -> tuple[np.ndarray, np.ndarray]:
+    (states, stds), fresh = np.empty((2, *y.shape[:2], len(core.state_names))), core.fresh()
 
-        work(slice(0, 1))  # compiles whatever is needed
-        rest, cost = len(y) - 1, y.shape[1] * len(self.state_names) ** 2 + 1
-        grain = 1 + 10_000 // cost if self.releases_gil else len(y) + 1
-        spread(lambda logs: work(slice(logs.start + 1, logs.stop + 1)), max(rest, 0), grain)
-        return states, stds
+    def work(logs: slice) -> None:
+        for k in range(len(y))[logs]:
+            used = core.screen.sift(fresh.history, y[k])[1]
+            _, states[k], stds[k], _ = core.advance_log(fresh.memory, used, u[k], gaps)
+
+    work(slice(0, 1))  # compiles whatever is needed
+    rest, cost = len(y) - 1, y.shape[1] * len(core.state_names) ** 2 + 1
+    grain = 1 + 10_000 // cost if core.releases_gil else len(y) + 1
+    spread(lambda logs: work(slice(logs.start + 1, logs.stop + 1)), max(rest, 0), grain)
+    return states, stds
 
 
 def with_first(gaps: np.ndarray, dt: float) -> np.ndarray:

@@ -21,9 +21,7 @@ class ExtendedKalmanFilter(KalmanFilter):
         self,
         system: System,  # the plant's equations
         dt: float,  # the usual sample time
-        noise_std: Mapping[
-            str, float
-        ],  # the sensors (outputs, states, expressions) and their noise
+        noise_std: Mapping[str, float],  # sensor (output, state or expression) -> its noise
         *,
         iterations: int = 10,  # the most passes of an update; 1 is the plain extended filter
         **settings: Any,  # x0, P0, Q, track and the other settings of `KalmanFilter`

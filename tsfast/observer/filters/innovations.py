@@ -132,7 +132,7 @@ def _is_impossible(work: Work, belief: Numbers) -> Any:
 
 
 def recover(work: Work) -> Any:
-    """Help the likeliest belief back, if it needs it. Returns 1 if it was widened, 2 if replaced."""
+    """Help the likeliest belief back, if need be. Returns 1 if it was widened, 2 if replaced."""
     code, size, belief = work.code, work.size, work.beliefs[0]
     found = code.scalars(surprised=False, lost=False, read=False, jumped=0.0)
     for i in code.range(work.q):

@@ -61,6 +61,30 @@ def _named_notes(rows: np.ndarray, n_sensors: int) -> dict[str, np.ndarray]:
     masks = {name: notes[name] > 0 for name in ("used", "stranded")}
     return notes | masks | {"nis": nis, "log_likelihood": -nis / 2 - log_std}
 
+# %% ../../../nbs/observer/filters/machine.ipynb #arrays
+_BELIEFS = ("predicted", "posterior", "carried")
+
+
+def _blank_tape(plan: Plan, n_rows: int, notes: bool, beliefs: bool) -> dict[str, np.ndarray]:
+    n, q, size = len(plan.report.results), len(plan.readings.results), plan.size
+    shapes = {"state": [n], "std": [n], "codes": [q + plan.n_inputs + 1]}
+    if notes:
+        shapes["notes"] = [len(NOTES) * q + len(MARKS)]
+    if beliefs:
+        shapes |= dict.fromkeys(_BELIEFS, [1 + size, size]) | {"slope": [size, size]}
+    return {name: np.empty((n_rows, *shape)) for name, shape in shapes.items()}
+
+
+def _read_memory(fields: Mapping[str, np.ndarray], like: FilterMemory) -> FilterMemory:
+    alive, found = int(fields["n_beliefs"][0]), []
+    for name, old in zip(like._fields, like, strict=True):
+        old = old[:alive] if name in ("beliefs", "log_odds", "origins") else old
+        if (new := fields.get(name)) is not None:
+            is_array = type(old) is np.ndarray
+            old = new[tuple(map(slice, old.shape))].copy() if is_array else new.item()
+        found.append(old)
+    return FilterMemory(*found)
+
 # %% ../../../nbs/observer/filters/machine.ipynb #machine
 class Machine(Instance):
     """A compiled filter with its settings, for one thread at a time."""
@@ -73,7 +97,7 @@ class Machine(Instance):
         wide = plan.size + len(plan.noisy)
         count = wide if plan.extended else 2 * wide + 1
         self.set(params=p[0, :, None].repeat(f["params"].shape[1], 1), **fields)
-        f["p"][:, : plan.n_params] = p[0]
+        f["p"][..., : plan.n_params] = p[0]
         self.job = solver.pose(p, self.tangent, hold="foh", **options)
         data = (f[name][:count] for name in ("x", "u", "p"))
         point_to(self.job, *data, f["times"][None], f["start"][None], f["status"][:count])
@@ -87,55 +111,28 @@ class Machine(Instance):
         self.set(solver=[self.native.address, address(self.job), address(self.workspace)])
 
     def load(self, memory: FilterMemory) -> None:
-        _, rows, size = memory.beliefs.shape
-        if not 0 < len(memory.beliefs) <= self.plan.n_beliefs or (rows, size) != (
-            1 + self.plan.size,
-            self.plan.size,
-        ):
+        (count, *shape), size = memory.beliefs.shape, self.plan.size
+        if not 0 < count <= self.plan.n_beliefs or shape != [1 + size, size]:
             raise ValueError(f"beliefs of shape {memory.beliefs.shape} are not this filter's")
-        self.set(n_beliefs=len(memory.beliefs), **memory._asdict())
+        self.set(n_beliefs=count, **memory._asdict())
 
     def memory(self, like: FilterMemory) -> FilterMemory:
         """The present memory; `like` is an earlier one."""
-        alive, found = int(self.fields["n_beliefs"][0]), {}
-        for name, old in like._asdict().items():
-            old = old[:alive] if name in ("beliefs", "log_odds", "origins") else old
-            if (new := self.fields.get(name)) is not None:
-                old = new[tuple(map(slice, old.shape))].copy() if np.ndim(old) else new.item()
-            found[name] = old
-        return FilterMemory(**found)
+        return _read_memory(self.fields, like)
 
     def follow(
-        self,
-        memory: FilterMemory,
-        y: Any,
-        u: Any,
-        gaps: Any,
-        notes: bool = False,
-        beliefs: bool = False,
+        self, memory: FilterMemory, log: tuple, notes: bool = False, beliefs: bool = False
     ) -> tuple[FilterMemory, Tape]:
-        """Take the screened rows of a log."""
-        (rows, q), n, size = y.shape, len(self.plan.report.results), self.plan.size
-        given = {
-            k: np.ascontiguousarray(v, float) for k, v in {"y": y, "u": u, "gaps": gaps}.items()
-        }
-        shapes: dict[str, Any] = {"state": [n], "std": [n], "codes": [q + u.shape[1] + 1]}
-        shapes |= {"notes": [len(NOTES) * q + len(MARKS)]} if notes else {}
-        shapes |= (
-            dict.fromkeys(_BELIEFS, [1 + size, size]) | {"slope": [size, size]} if beliefs else {}
-        )
-        found = {name: np.empty((rows, *shape)) for name, shape in shapes.items()}
-        places = dict.fromkeys(["notes", "slope", *_BELIEFS], 0) | {
-            k: address(v) for k, v in (given | found).items()
-        }
-        self.set(n_rows=rows, live=0, **{f"{name}_at": place for name, place in places.items()})
+        """Take a `log` of screened readings, inputs and gaps."""
+        y, u, gaps = (np.ascontiguousarray(part, float) for part in log)
+        found = _blank_tape(self.plan, len(y), notes, beliefs)
+        places = {k: address(v) for k, v in (found | {"y": y, "u": u, "gaps": gaps}).items()}
+        places = dict.fromkeys(["notes", "slope", *_BELIEFS], 0) | places
+        self.set(n_rows=len(y), live=0, **{f"{name}_at": place for name, place in places.items()})
         self.load(memory)
         if self.run()["outcome"][0] == NEEDS_STIFF:
             self.link(stiff=True)
             self.load(memory)
             self.run()
-        found |= _named_notes(found.pop("notes"), q) if notes else {}
+        found |= _named_notes(found.pop("notes"), y.shape[1]) if notes else {}
         return self.memory(memory), Tape(**found | {"codes": found["codes"].astype(np.uint8)})
-
-
-_BELIEFS = ("predicted", "posterior", "carried")

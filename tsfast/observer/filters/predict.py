@@ -20,24 +20,23 @@ from .unscented import HUGE, Points, Tangents
 
 # %% ../../../nbs/observer/filters/predict.ipynb #runs
 class _Runs:
-    "The solver's data, with a run for each evaluation of `cloud`."
+    "The solver's data, each [run, row, entry], with a run for each evaluation of `cloud`."
 
     def __init__(self, work: Work, cloud: Any) -> None:
-        self.work, self.cloud, field = work, cloud, work.code.field
-        rows, copies = padded(cloud.count), cloud.copies
-        self.x, self.u = (field(k, rows, 2, copies * n) for k, n in (("x", work.n), ("u", work.m)))
-        self.p = field("p", rows if work.plan.changed else 1, copies * work.plan.n_params)
-        self.status, self.lanes = field("status", rows, 2), min(cloud.count, work.code.lanes)
+        self.code, self.cloud, field = work.code, cloud, work.code.field
+        count, copies = padded(cloud.count), cloud.copies
+        self.x, self.u = (field(k, count, 2, copies * n) for k, n in (("x", work.n), ("u", work.m)))
+        self.p = field("p", count if work.plan.changed else 1, 1, copies * work.plan.n_params)
+        self.status, self.lanes = field("status", count, 1, 2), min(cloud.count, work.code.lanes)
 
-    def scatter(self, value: Any, place: Any, start: Any) -> None:
-        "`place(run)` is a row and an index in it."
-        for lane, operand in enumerate(self.work.code.split(value)[: self.lanes]):
-            row, i = place(start + lane)
-            self.work.code.add(f"store {operand}, ptr {row.onwards(i).pointer}")
+    def scatter(self, data: Numbers, start: Any, row: int, i: Any, value: Any) -> None:
+        "Set one entry of the runs from `start` on."
+        for lane, operand in enumerate(self.code.split(value)[: self.lanes]):
+            self.code.add(f"store {operand}, ptr {data[start + lane][row].onwards(i).pointer}")
 
-    def gather(self, place: Any, start: Any) -> Any:
-        names = [row[i].name for row, i in (place(start + lane) for lane in range(self.lanes))]
-        return self.work.code.join(names + names[-1:] * (self.work.code.lanes - self.lanes))
+    def gather(self, data: Numbers, start: Any, row: int, i: Any) -> Any:
+        names = [data[start + lane][row][i].name for lane in range(self.lanes)]
+        return self.code.join(names + names[-1:] * (self.code.lanes - self.lanes))
 
 # %% ../../../nbs/observer/filters/predict.ipynb #to-solver
 def _to_solver(work: Work, runs: _Runs, needs: Any) -> None:
@@ -48,14 +47,12 @@ def _to_solver(work: Work, runs: _Runs, needs: Any) -> None:
         for copy in range(cloud.copies):
             own, first = out[copy * size :], n + len(changed)
             for i in code.range(n):
-                runs.scatter(own[i], lambda k: (runs.x[k][0], copy * n + i), start)
+                runs.scatter(runs.x, start, 0, copy * n + i, own[i])
             for i in code.range(len(changed)):
-                place = copy * plan.n_params + changed[i]
-                runs.scatter(own[n + i], lambda k: (runs.p[k], place), start)
+                runs.scatter(runs.p, start, 0, copy * plan.n_params + changed[i], own[n + i])
             for end in range(2):
                 for i in code.range(m):
-                    value = own[first + end * m + i]
-                    runs.scatter(value, lambda k: (runs.u[k][end], copy * m + i), start)
+                    runs.scatter(runs.u, start, end, copy * m + i, own[first + end * m + i])
         real = code.among(start, cloud.count)
         needs.mirror |= code.any((out[size - 2] > 0) & real)
         needs.floor |= code.any((out[size - 1] > 0) & real)
@@ -67,8 +64,9 @@ def _from_solver(work: Work, runs: _Runs, image: Numbers, failed: Numbers, found
     x, z = (code.array(cloud.copies * work.n) for _ in range(2))
     emit = Emitter(code, cloud.lifted(work.plan.end, work.n))
     for start in code.packs(cloud.count):
-        status = runs.gather(lambda k: (runs.status[k], 0), start)
-        x.fill(lambda i: runs.gather(lambda k: (runs.x[k][1], i), start))
+        status = runs.gather(runs.status, start, 0, 0)
+        for i in code.range(len(x)):
+            x[i] = runs.gather(runs.x, start, 1, i)
         emit({**work.leaves, "x": x}, z)
         own = code.variables(failed=(status != 0) | (found.mirrors & (failed.pack(start) > 0)))
         for i in code.range(len(z)):
@@ -145,8 +143,9 @@ def predict(work: Work, time: Any, gap: Any, verdict: Any) -> None:
             for i in code.range(first, stop):
                 decay = exp(code, -gap / code.field("slack_time", k)[i]) if stop == k else 1.0
                 after[0][i] = decay * belief[0][i]
-                slope[i].fill(wide, lambda start: decay * belief[1 + i].pack(start))
-                bend[i].fill(wide, lambda start: 0.0)
+                for start in code.packs(wide):
+                    slope[i].put(start, decay * belief[1 + i].pack(start))
+                    bend[i].put(start, 0.0)
                 if stop == k:
                     noise[i][i] = code.intrinsic("sqrt", slack_variance(work, i, belief, decay))
         for i in code.range(work.n):

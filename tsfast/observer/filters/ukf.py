@@ -23,9 +23,7 @@ class UnscentedKalmanFilter(KalmanFilter):
         self,
         system: System,  # the plant's equations
         dt: float,  # the usual sample time
-        noise_std: Mapping[
-            str, float
-        ],  # the sensors (outputs, states, expressions) and their noise
+        noise_std: Mapping[str, float],  # sensor (output, state or expression) -> its noise
         *,
         alpha: float | None = None,  # by default the sigma points lie about 1.5 σ out
         beta: float = 2.0,  # 2 is right for a Gaussian

@@ -81,7 +81,7 @@ class Cloud:
         raise NotImplementedError
 
     def moments(self, image: Numbers, i: Any, slope: Numbers, bend: Numbers) -> tuple[Any, Any]:
-        "Set the rows `slope` and `bend` for result `i`. Returns its value at the mean, and its mean."
+        "Set `slope` and `bend` for result `i`. Returns its value at the mean, and its mean."
         raise NotImplementedError
 
     def lifted(self, graph: Graph, n_arguments: int) -> Graph:

@@ -60,8 +60,8 @@ def _take(work: Work, expected: Expected, b: Any, v: Numbers, used: Numbers) -> 
     for i in code.range(q):
         own[i].fill(q, lambda start: 0.0)
         own[i][i], bend = code.select(used[i] > 0, expected.noise[b][i], 1.0), expected.bend[b][i]
-        if bends:
-            bend.fill(work.size, lambda start: code.select(used[i] > 0, bend.pack(start), 0.0))
+        for start in code.packs(work.size * bends):
+            bend.put(start, code.select(used[i] > 0, bend.pack(start), 0.0))
     if bends:
         triangularise(code, q, [(expected.bend[b], work.size), (own, None)], root)
     work.copy(work.beliefs[b], work.predicted[b])
