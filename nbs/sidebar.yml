@@ -33,10 +33,26 @@ website:
                 contents:
                   - systems/fitting/index.ipynb
                   - systems/fitting/fit.ipynb
+                  - systems/fitting/result.ipynb
+                  - systems/fitting/constants.ipynb
+                  - systems/fitting/figure.ipynb
+                  - systems/fitting/prediction.ipynb
+                  - systems/fitting/arguments.ipynb
+                  - systems/fitting/task.ipynb
                   - systems/fitting/shooting.ipynb
+                  - systems/fitting/delays.ipynb
+                  - systems/fitting/jacobian.ipynb
                   - systems/fitting/descent.ipynb
+                  - systems/fitting/starting.ipynb
                   - systems/fitting/search.ipynb
+                  - systems/fitting/outliers.ipynb
+                  - systems/fitting/cleaning.ipynb
+                  - systems/fitting/noise.ipynb
+                  - systems/fitting/diagnostics.ipynb
                   - systems/fitting/uncertainty.ipynb
+                  - systems/fitting/combinations.ipynb
+                  - systems/fitting/rivals.ipynb
+                  - systems/fitting/progress.ipynb
               - section: digester
                 contents:
                   - systems/digester/index.ipynb
@@ -235,6 +251,7 @@ website:
               - arrays.ipynb
               - guard.ipynb
               - report.ipynb
+              - bar.ipynb
               - parallel.ipynb
               - package.ipynb
       - benchmarks.qmd

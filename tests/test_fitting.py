@@ -202,7 +202,10 @@ def test_the_report_holds_the_figures_and_the_text():
     fit = fit_parameters(decay(), record(decay(), [1], 100, 0.1))
     stored = json.loads(json.dumps(fit.report.to_json()))["figures"]
     assert (stored["params"], stored["std"], stored["rmse"]) == (fit.params, fit.std, fit.rmse)
-    assert re.fullmatch(r"k = 0\.\d+ +± 0\.00\d+\nRMSE: x 0\.00\d+", str(fit))
+    constant, rmse, verdict = str(fit).splitlines()
+    assert re.fullmatch(r"k = 0\.\d+ +± 0\.00\d+", constant)
+    assert re.fullmatch(r"RMSE: x 0\.00\d+; held out: x 0\.00\d+", rmse)
+    assert verdict == "Residuals of x: white, and independent of the motion"
 
 
 def test_a_model_that_cannot_fit_says_so():

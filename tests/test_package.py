@@ -15,7 +15,7 @@ import tsfast
 
 PACKAGE = Path(tsfast.__file__).parent
 ROWS = [
-    ("arrays", "parallel", "storage", "guard", "report"),
+    ("arrays", "parallel", "storage", "guard", "report", "bar"),
     ("engine", "tsdata"),
     ("systems", "models"),
     ("training",),

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from ..arrays import count
+from ..bar import Bar
 from ..models import mix_seed, seeded
 from .batches import FreshBatches, to_device
 from tsfast.training.checkpoint import (
@@ -38,7 +39,7 @@ from tsfast.training.distributed import (
     shared_seed,
 )
 from .losses import name_of
-from .progress import Progress, describe
+from .progress import describe
 from .stepper import Stepper, totals
 
 # %% ../../nbs/training/fit.ipynb #best
@@ -260,7 +261,7 @@ class Fit(_Standing):
     def run(self, patience: int | None, restore_best: bool) -> None:
         learner, summary = self.learner, "Stopped."
         show = learner.show_bar and rank() == 0
-        bar = Progress(self.steps, min(self.steps, self.done * self.n_batches), show)
+        bar = Bar(self.steps, min(self.steps, self.done * self.n_batches), show)
         try:
             while self.done < self.n_epoch and not (patience and self.best.stale >= patience):
                 epoch = len(learner.history) + 1
@@ -270,7 +271,7 @@ class Fit(_Standing):
                 learner.history.append(row)
                 self.best.offer(self.model, row)
                 self.done += 1
-                bar.epoch(f"epoch {self.done}/{self.n_epoch}: {describe(row)}")
+                bar.say(f"epoch {self.done}/{self.n_epoch}: {describe(row)}")
                 if self.checkpoint is not None:
                     if rank() == 0:
                         write_checkpoint(self.checkpoint, self.plan, self.snapshot())
@@ -280,7 +281,7 @@ class Fit(_Standing):
             self.model.eval()
             bar.close(summary)
 
-    def train_epoch(self, epoch: int, bar: Progress) -> None:
+    def train_epoch(self, epoch: int, bar: Bar) -> None:
         learner, groups, first = self.learner, self.groups(), self.done * self.n_batches
         device, dtype = learner.device, learner.dtype
         self.tally = tally = _Tally(self.tally.in_a_row, self.tally.fault)

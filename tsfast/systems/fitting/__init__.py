@@ -6,6 +6,7 @@
 __all__ = ['ParameterFit', 'fit_parameters']
 
 # %% ../../../nbs/systems/fitting/index.ipynb #imports
-from .fit import ParameterFit, fit_parameters
+from .constants import ParameterFit
+from .fit import fit_parameters
 
 _all_ = ["ParameterFit", "fit_parameters"]

@@ -10,56 +10,70 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.lapack import dtrtrs
+from scipy.linalg.lapack import dgeqrf, dgesv, dsyevd, dtrtrs
 from scipy.optimize import lsq_linear
 from scipy.sparse.linalg import splu
 
-from .shooting import Point, Shooting, jacobian
+from .jacobian import jacobian
+from .shooting import Shooting
+from .task import Point
 
 # %% ../../../nbs/systems/fitting/descent.ipynb #eliminate
 def eliminate(dense: np.ndarray, by_starts: Any, damping: float) -> tuple[np.ndarray, np.ndarray]:
     "What is left of each column of `dense` when the starts absorb all they can; and their shifts."
     normal = by_starts.T @ by_starts
     ridge = damping + 1e-14 * normal.diagonal() + 1e-100  # for starts that the data do not see
-    if isinstance(normal, np.ndarray):
-        shifts = np.linalg.solve(normal + np.diag(ridge), by_starts.T @ dense)
+    if not dense.shape[1]:
+        shifts = np.empty((len(ridge), 0))
+    elif isinstance(normal, np.ndarray):
+        shifts = dgesv(normal + np.diag(ridge), by_starts.T @ dense)[2]
     else:
         factors = splu((normal + sparse.diags_array(ridge)).tocsc(), "NATURAL", diag_pivot_thresh=0)
         shifts = factors.solve(by_starts.T @ dense)
     return dense - by_starts @ shifts, shifts
 
+# %% ../../../nbs/systems/fitting/descent.ipynb #condense
+def _condensed(*blocks: np.ndarray) -> np.ndarray:
+    "A square matrix whose columns have the inner products of those of `blocks`."
+    columns = np.concatenate([block.T for block in blocks])
+    gram = columns @ columns.T
+    size = np.sqrt(gram.diagonal())
+    values, vectors, _ = dsyevd(gram / ((size + 1e-150)[:, None] * (size + 1e-150)))
+    return np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * size
+
 # %% ../../../nbs/systems/fitting/descent.ipynb #step
 def _step(
     shooting: Shooting, point: Point, system: np.ndarray, by_starts: Any, damping: float
-) -> tuple[list[Point], float]:
-    "A damped step, curved and straight, and the cost it promises. `system` is `[A | r]` in z."
+) -> tuple[Point, np.ndarray, float]:
+    "A damped step, its straight theta, and the cost it promises. `system` is `[A | r]` in z."
     task, p = shooting.task, len(point.theta)
     on_theta, on_starts = damping * shooting.heft, damping * shooting.heft / len(point.starts)
     left, shifts = eliminate(system, by_starts, on_starts)
-    z, low, high = (np.arcsinh(v / task.knee) for v in (point.theta, task.lower, task.upper))
-    move = np.zeros(p)
+    z, low, high = np.arcsinh(np.array([point.theta, task.lower, task.upper]) / task.knee)
+    move, stretch = np.ones(p + 1), task.knee * np.cosh(z)
+    if belief := task.penalty:
+        left = np.vstack([left, np.c_[belief.root * stretch, belief.residuals(point.theta)]])
     if p:
-        stacked = np.vstack([left, on_starts**0.5 * shifts, on_theta**0.5 * np.eye(p, p + 1)])
-        small = np.linalg.qr(stacked, mode="r")
-        size = np.linalg.norm(small, axis=0) + 1e-150
-        box = np.array([np.maximum(low - z, -1.5), np.minimum(high - z, 1.5)]) * size[:p] / size[p]
-        small /= size
-        move, singular = dtrtrs(small[:p, :p], -small[:p, p])
-        if singular or not ((box[0] <= move) & (move <= box[1])).all():
-            move = lsq_linear(small[:p, :p], -small[:p, p], box, "bvls").x
-        move *= size[p] / size[:p]
-    thetas = task.knee * np.sinh(z + move), point.theta + move * task.knee * np.cosh(z)
-    whole = np.append(move, 1)
-    starts = point.starts - (shifts @ whole).reshape(point.starts.shape) * shooting.scale
-    points, rest = [Point(v.clip(task.lower, task.upper), starts) for v in thetas], left @ whole
-    return points, float(rest @ rest)
+        stacked = np.concatenate([left, on_starts**0.5 * shifts, on_theta**0.5 * np.eye(p, p + 1)])
+        size = np.sqrt(np.einsum("ij,ij->j", stacked, stacked)) + 1e-150
+        small, units = dgeqrf(stacked, overwrite_a=True)[0][:p] / size, size[p] / size[:p]
+        box = np.maximum(low - z, -1.5) / units, np.minimum(high - z, 1.5) / units
+        found, singular = dtrtrs(small[:, :p], -small[:, p])
+        if singular or not ((box[0] <= found) & (found <= box[1])).all():
+            found = lsq_linear(np.triu(small[:, :p]), -small[:, p], box, "bvls").x
+        move[:p] = found * units
+    thetas = np.array([task.knee * np.sinh(z + move[:p]), point.theta + move[:p] * stretch])
+    curved, straight = np.minimum(np.maximum(thetas, task.lower), task.upper)
+    starts = point.starts - (shifts @ move).reshape(point.starts.shape) * shooting.scale
+    rest = left @ move
+    return Point(curved, starts), straight, float(rest @ rest)
 
 # %% ../../../nbs/systems/fitting/descent.ipynb #descend
 class Trial(NamedTuple):
     "A point with its prediction. Fewer values lost to a failed run beat a lower cost."
 
     n_failed: int
-    cost: float
+    cost: float  # with the penalty
     point: Point
     predicted: np.ndarray
     residuals: np.ndarray  # zero where a run failed
@@ -69,13 +83,18 @@ class Trial(NamedTuple):
 def evaluate(shooting: Shooting, point: Point, fallback: np.ndarray | None = None) -> Trial:
     "Simulate from `point`; a segment that fails tries its start in `fallback` instead."
     predicted = shooting.predict(point)
-    failed = shooting.segment[lost := np.isnan(predicted)]
-    if len(failed) and fallback is not None:
-        starts = point.starts.copy()
-        starts[failed] = fallback[failed]
-        return evaluate(shooting, Point(point.theta, starts))
-    residuals = np.where(lost, 0, shooting.residuals(point, predicted))
-    return Trial(len(failed), float(residuals @ residuals), point, predicted, residuals)
+    residuals, n_failed = shooting.residuals(point, predicted), 0
+    if np.isnan(cost := residuals @ residuals):
+        failed = shooting.segment[lost := np.isnan(predicted)]
+        if fallback is not None:
+            starts = point.starts.copy()
+            starts[failed] = fallback[failed]
+            return evaluate(shooting, Point(point.theta, starts))
+        residuals[lost] = 0
+        n_failed, cost = len(failed), residuals @ residuals
+    if belief := shooting.task.penalty:
+        cost += np.sum(belief.residuals(point.theta) ** 2)
+    return Trial(n_failed, float(cost), point, predicted, residuals)
 
 
 def _strays(shooting: Shooting, trial: Trial) -> np.ndarray:
@@ -85,54 +104,68 @@ def _strays(shooting: Shooting, trial: Trial) -> np.ndarray:
     failed[shooting.segment[np.isnan(trial.predicted)]] = True
     return (failed & ((trial.point.starts < low) | (trial.point.starts > high))).ravel()
 
-
+# %% ../../../nbs/systems/fitting/descent.ipynb #linear
 def _scaled(matrix: Any, by_column: np.ndarray) -> Any:
     if isinstance(matrix, np.ndarray):
         return matrix * by_column
     entries = matrix.data * by_column[matrix.indices]
     return sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
 
+
+def _linear(shooting: Shooting, trial: Trial, slopes: Any) -> tuple[np.ndarray, Any]:
+    "`[A | r]` with theta in z, and B with the starts in units of their scale."
+    (by_theta, by_starts), p = slopes, len(trial.point.theta)
+    if isinstance(by_starts, np.ndarray):
+        both = _condensed(by_theta, trial.residuals[:, None], by_starts)
+        system, by_starts = both[:, : p + 1], both[:, p + 1 :]
+    else:
+        system = np.vstack([by_theta.T, trial.residuals]).T
+    system[:, :p] *= np.hypot(trial.point.theta, shooting.task.knee)
+    return system, _scaled(by_starts, np.tile(shooting.scale, len(trial.point.starts)))
+
 # %% ../../../nbs/systems/fitting/descent.ipynb #loop
 def descend(
     shooting: Shooting, trial: Trial, tolerance: float, max_iter: int, caution: float = 1e-3
 ) -> tuple[Trial, bool]:
     "Step until no more than the share `tolerance` of the cost can be gained; say if it got there."
-    damping, slow, q = caution * trial.cost / shooting.heft, 0, len(shooting.noise)
-    scale = np.tile(shooting.scale, len(trial.point.starts))
+    damping, slow, before = caution * trial.cost / shooting.heft, 0, 0.0
+    progress, n_heads = shooting.task.progress, len(trial.point.starts) * len(shooting.noise)
     # The way down needs less precision than the cost.
     rtol = shooting.task.solver.get("rtol", min(100 * shooting.solver["rtol"], 1e-5))
     for _ in range(max_iter):
-        only_starts = len(trial.predicted) - trial.n_failed <= len(trial.point.starts) * q
+        only_starts = len(trial.predicted) - trial.n_failed <= n_heads
         if trial.cost <= 1e-18 * shooting.heft or (trial.n_failed and only_starts):
             return trial, True
-        point = trial.point
-        by_theta, by_starts = slopes = jacobian(shooting, point, trial.predicted, rtol)
-        by_starts, held = _scaled(by_starts, scale), shooting.fixed.ravel()
-        by_z = by_theta * np.hypot(point.theta, shooting.task.knee)
-        system = np.vstack([by_z.T, trial.residuals]).T
+        if progress.expired:
+            break
+        progress.step(**{"error / signal": (trial.cost / shooting.heft) ** 0.5})
+        point, held, slopes = trial.point, shooting.fixed.ravel(), None  # frees the last ones
+        slopes = jacobian(shooting, point, trial.predicted, rtol)
+        system, by_starts = _linear(shooting, trial, slopes)
         for refusals in range(12):
-            proposals, expected = _step(shooting, point, system, by_starts, damping)
+            curved, straight, expected = _step(shooting, point, system, by_starts, damping)
             if np.isfinite(expected):
-                new = evaluate(shooting, proposals[0])
-                if len(point.theta) and new.cost > 0.1 * trial.cost + 0.9 * expected:
-                    new = min(new, evaluate(shooting, proposals[1]), key=lambda t: t[:2])
+                new = evaluate(shooting, curved)
+                if len(straight) and new.cost > 0.1 * trial.cost + 0.9 * expected:
+                    other = evaluate(shooting, Point(straight, curved.starts))
+                    new = min(new, other, key=lambda t: t[:2])
                 if new[:2] < trial[:2]:
                     break
                 if new.n_failed > trial.n_failed and (more := _strays(shooting, new) & ~held).any():
                     by_starts, held = _scaled(by_starts, ~more), held | more
                     continue
             damping *= 4 * 2 ** min(refusals, 4)
-        else:
-            return trial._replace(
-                slopes=slopes
-            ), True  # what is left is below the solver's precision
+        else:  # what is left is below the solver's precision
+            return trial._replace(slopes=slopes), True
         gain, promised = trial.cost - new.cost, max(trial.cost - expected, 1e-300)
         damping *= 0.1 if gain > 0.75 * promised else 0.5 if gain > 0.25 * promised else 2
-        slow = slow + 1 if gain < tolerance * trial.cost and new.n_failed == trial.n_failed else 0
-        trial = new
+        enough, steady = tolerance * trial.cost, new.n_failed == trial.n_failed
+        slow = slow + 1 if gain < enough and steady else 0
+        kept = abs(gain - promised) < 0.1 * promised and gain < min(3e3 * enough, 0.1 * trial.cost)
+        trial, closing, before = new, steady and kept and gain**2 < enough * before, gain
         # A small gain may be the damping's doing, so ask what a free step would promise.
-        if slow:
-            least = _step(shooting, point, system, by_starts, 1e-9 * trial.cost / shooting.heft)[1]
-            if slow > 4 or least > (1 - 2 * tolerance) * trial.cost:
+        if slow or closing:
+            least = _step(shooting, point, system, by_starts, 1e-9 * trial.cost / shooting.heft)[2]
+            if slow > 4 or min(expected, trial.cost) - least < 2 * enough:
                 return trial._replace(slopes=slopes), True
     return trial, False
