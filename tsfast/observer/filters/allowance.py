@@ -6,17 +6,30 @@
 __all__ = ['KINDS', 'MAX_FACTORS', 'Allowance', 'leverage', 'usual_allowance']
 
 # %% ../../../nbs/observer/filters/allowance.ipynb #imports
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from ...arrays import as_array, known_names, one_of, positive
+from ...arrays import as_array, known_names, one_of, positive, require_finite
 from ...systems.system import System
 
 # %% ../../../nbs/observer/filters/allowance.ipynb #allowance
 KINDS = ("constant", "input", "sensor", "rate")
+
+
+def _finite(name: str, value: float) -> float:
+    require_finite(name, np.array(value))
+    return value
+
+
+_CHECKS: dict[str, Callable[[str, float], Any]] = {
+    "std": positive,
+    "time": lambda name, value: positive(name, min(value, 1e300)),  # infinite: it never changes
+    "dormant": lambda name, value: bool(value),
+    "mean": _finite,
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,7 @@ class Allowance:
     std: Any = ()  # the size of each entry, or one for all
     time: Any = ()  # how long each entry keeps its value, in the system's unit, or one for all
     dormant: Any = False  # whether each entry waits for evidence, or one answer for all
+    mean: Any = 0.0  # the value that each entry wanders around, or one for all
     partial: bool = False  # some constants are left out, so a woken constant raises a flag
     widen: float = 1.0  # a factor on the error bars
 
@@ -35,14 +49,14 @@ class Allowance:
         if len(set(entries)) < len(entries):
             raise ValueError(f"entries must not repeat, got {list(entries)}")
         checked = {"entries": entries, "widen": positive("widen", self.widen)}
-        for key in ("std", "time", "dormant"):
+        for key, check in _CHECKS.items():
             values = as_array(key, getattr(self, key))
             if values.shape not in ((), (len(entries),)):
                 raise ValueError(
                     f"{key} must be one value or {len(entries)}, got shape {values.shape}"
                 )
             each = np.broadcast_to(values, len(entries))
-            checked[key] = tuple(bool(v) if key == "dormant" else positive(key, v) for v in each)
+            checked[key] = tuple(check(key, value) for value in each.tolist())
         vars(self).update(checked)
 
     def __len__(self) -> int:
@@ -112,4 +126,4 @@ def usual_allowance(
     std = {entry: 0.25 * min(1, 2 / size) for entry, size in acting.items() if entry in kept}
     std |= {("sensor", name): 6 * noise for name, noise in noise_std.items()}
     time = [dt * (4e3 if kind == "sensor" else 5e4) for kind, _ in std]
-    return Allowance(list(std), list(std.values()), time, True, len(acting) > len(kept))
+    return Allowance(list(std), list(std.values()), time, True, partial=len(acting) > len(kept))
