@@ -47,6 +47,7 @@ class Entry:
         self.suspect = watch[0][work.q + j] - 1  # the sensor named when it woke; -1 until then
         self.woken, self.asleep = self.suspect >= 0, (dormant > 0) & (self.suspect < 0)
         self.size = code.select(self.asleep, _ASLEEP * self.std, self.std)
+        self.time *= code.select(self.asleep & self.is_sensor, 0.1, 1.0)
 
     def variance(self) -> Any:
         return self.code.dot((self.row, self.row, self.n))
