@@ -15,7 +15,6 @@ import numpy as np
 from tqdm import tqdm
 
 from ...arrays import count
-from ..estimates import BITS
 from .ekf import ExtendedKalmanFilter
 from .kalman import KalmanFilter
 from tsfast.observer.filters.trials import (
@@ -24,7 +23,6 @@ from tsfast.observer.filters.trials import (
     cost,
     margin,
     mean_of,
-    settled,
     stretches,
     whole_record,
 )
@@ -56,7 +54,9 @@ def _usual_gap(system: System, records: Sequence[Record]) -> float:
     if short := [record.name for record in records if len(record) < 10]:
         raise ValueError(f"each record needs at least 10 rows, and {short[0]} has fewer")
     unit = system.time_unit
-    gaps = [np.diff(r.time_in(unit)) if r.t is not None else [r.dt_in(unit)] * len(r) for r in records]
+    gaps = [
+        np.diff(r.time_in(unit)) if r.t is not None else [r.dt_in(unit)] * len(r) for r in records
+    ]
     return float(np.quantile(np.concatenate(gaps), 0.5, method="lower"))
 
 
@@ -76,7 +76,9 @@ def _tuned(
 
     def total(turned: np.ndarray) -> float:  # a knob strays from its first guess only for a reason
         found = cost(Trial(knobs.filter(turned), trial.stretches, starts))
-        return found + sum((part**2).sum() / 18 / max(len(part) / 12, 1) for part in np.split(turned, knobs.ends))
+        return found + sum(
+            (part**2).sum() / 18 / max(len(part) / 12, 1) for part in np.split(turned, knobs.ends)
+        )
 
     sweeps = [(1.5, knobs.groups), (1.5, knobs.all), (0.8, knobs.all), (0.4, knobs.all)]
     point = np.zeros(knobs.ends[-1])
@@ -99,7 +101,6 @@ def _calibrate(kf: KalmanFilter, tried: Sequence[Stretch], starts: Any, n_logs: 
 def _report(kf: KalmanFilter, trial: Trial, n_rows: int) -> Report:
     own = [k for k, stretch in enumerate(trial.stretches) if not stretch.repeats]
     errors, stds = (np.concatenate([v[k] for k in own]) for v in (trial.errors, trial.stds))
-    codes = np.concatenate([settled(trial.tapes[k].codes) for k in own])
 
     def by_state(values: np.ndarray) -> dict[str, float]:
         named = zip(kf.state_names, values.tolist(), trial.referenced, strict=True)
@@ -111,9 +112,12 @@ def _report(kf: KalmanFilter, trial: Trial, n_rows: int) -> Report:
         "band": by_state(mean_of(2 * stds + 0 * errors)),
         "coverage": by_state(mean_of((abs(errors) <= 2 * stds) + 0 * errors)),
         "noise_std": kf.screen.settings()["noise_std"],
-        **{k: dict(zip(labels, getattr(allowance, k), strict=True)) for k in ("std", "time", "mean")},
+        **{
+            k: dict(zip(labels, getattr(allowance, k), strict=True))
+            for k in ("std", "time", "mean")
+        },
     }
-    flagged = float((codes & BITS["out_of_distribution"]).any(1).mean())
+    flagged = float(np.concatenate([trial.flagged[k] for k in own]).mean())
     lines = [f"Bands (2 σ) are widened {allowance.widen:.2f} times, to hold on other logs."]
     lines += [f"{flagged:.1%} of the rows are flagged."]
     if not trial.referenced.any():

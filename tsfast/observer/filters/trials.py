@@ -13,7 +13,7 @@ import numpy as np
 from scipy import signal, stats
 
 from ...guard import Ranges
-from ..estimates import wrapped
+from ..estimates import BITS, wrapped
 from .kalman import KalmanFilter
 from .machine import Tape
 from .unscented import Gaussian
@@ -104,6 +104,8 @@ class Trial:
         pairs = zip(tried, starts or [None] * len(tried), strict=True)
         self.tapes = [_replay(kf, *pair) for pair in pairs]
         self.stds = [np.maximum(settled(tape.std), 1e-150) for tape in self.tapes]
+        bit = BITS["out_of_distribution"]
+        self.flagged = [settled(tape.codes & bit).any(1) for tape in self.tapes]
         self.errors = self.against([stretch.x for stretch in tried])
         self.referenced = np.isfinite(np.concatenate(self.errors)).any(0)  # a mask of the states
 
@@ -145,6 +147,7 @@ def cost(trial: Trial) -> float:
     misses = np.concatenate([settled(tape.innovation) for tape in trial.tapes])
     spread = np.concatenate([settled(tape.expected_std) for tape in trial.tapes])
     each = mean_of(3 * np.log1p((misses / spread) ** 2 / 5) + np.log(spread))
+    each += 2 * np.concatenate(trial.flagged).mean()
     most = min(2500 / max(weights.max(), 1), 1000)
     return float(total + np.minimum(np.isfinite(misses).sum(0), most) @ each)
 

@@ -56,8 +56,8 @@ def start_within(
     states = np.concatenate([settled(tape.state)[len(tape.state) // 4 :] for tape in trial.tapes])
     u = np.concatenate([stretch.u for stretch in trial.stretches]).mean(0)
     forgets = np.diag(system.jacobian(states.mean(0), u, t=0.0)[:, :n]) < 0
-    centre = mean[:n] if keep_mean else states.mean(0)
-    shares = 1.5 * np.sqrt(((states - centre) ** 2).mean(0)) / np.linalg.norm(root[:n], axis=1)
+    centre = mean[:n] if keep_mean else np.median(states, 0)
+    shares = np.quantile(abs(states - centre), 0.85, axis=0) / np.linalg.norm(root[:n], axis=1)
     read = np.isin(system.state_names, kf.sensor_names)
     narrowed = np.flatnonzero(forgets & ~read & ~trial.referenced & (shares < 0.7))
     mean, root = mean.copy(), root.copy()

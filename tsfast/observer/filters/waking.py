@@ -79,7 +79,11 @@ def _doubt(entry: Entry, variance: Any) -> Any:
 def assess(work: Work) -> Any:
     """Add the allowance's findings to `work.codes`. Returns its factor on the error bars."""
     code, k = work.code, work.plan.n_slack
-    bands, doubts, found = code.field("slack_bands", 2), code.field("doubts", k), code.scalars(r=0.0)
+    bands, doubts, found = (
+        code.field("slack_bands", 2),
+        code.field("doubts", k),
+        code.scalars(r=0.0),
+    )
     for j in code.range(k):
         entry = Entry(work, j, work.beliefs[0])
         variance, far = entry.variance(), abs(entry.off) / entry.std
