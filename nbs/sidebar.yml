@@ -155,6 +155,10 @@ website:
                   - observer/filters/live.ipynb
                   - observer/filters/belief.ipynb
                   - observer/filters/allowance.ipynb
+                  - observer/filters/waking.ipynb
+                  - observer/filters/fit.ipynb
+                  - observer/filters/trials.ipynb
+                  - observer/filters/tuning.ipynb
               - section: learned
                 contents:
                   - observer/learned/index.ipynb

@@ -24,6 +24,7 @@ _HOMES = {
     "read_record": "tsdata",
     "create_dls": "tsdata",
     "fit_surrogate": "pinn",
+    "fit_filter": "observer",
     "fit_observer": "observer",
     "fit_world_model": "world",
     "save": "catalog",
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
     from tsfast.engine.terms import Table as Table
     from tsfast.engine.terms import dense as dense
     from tsfast.engine.terms import t as t
+    from tsfast.observer import fit_filter as fit_filter
     from tsfast.observer import fit_observer as fit_observer
     from tsfast.pinn import fit_surrogate as fit_surrogate
     from tsfast.systems import Coordinates as Coordinates

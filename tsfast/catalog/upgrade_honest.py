@@ -9,3 +9,5 @@ from ..storage import Saved
 # %% ../../nbs/catalog/upgrade_honest.ipynb #step
 def upgrade_honest(saved: Saved) -> None:
     "Convert one part from format 2, in place. Called for every part, children first."
+    if "process_root" in saved.tensors:  # a filter had no report
+        saved.config.setdefault("report", {})

@@ -4,13 +4,13 @@
 
 # %% auto #0
 __all__ = ['Adm1Observer', 'Adm1TorchParams', 'DigesterSeries', 'Estimates', 'EstimationStep', 'Estimator',
-           'ExtendedKalmanFilter', 'Forecast', 'FusedEstimator', 'LearnedObserver', 'MeasurementDataset',
-           'ObserverDataset', 'ObserverNetwork', 'ObserverStep', 'OnlineEstimate', 'PinnData', 'PinnSmoother',
-           'PretrainResult', 'Screen', 'SelfSupPretrainResult', 'SlidingWindowObserver', 'TorchObservationModel',
-           'TrajectoryEstimate', 'UnscentedKalmanFilter', 'benchmark_split', 'build_ukf', 'do_nothing',
-           'finetune_observer', 'fit_observer', 'fuse_ci_diagonal', 'generate_benchmark', 'generate_observer_dataset',
-           'nominal_model', 'pretrain_observer', 'pretrain_observer_selfsup', 'pretrain_observer_sim2real',
-           'quasi_steady_gas', 'score', 'stack_estimates']
+           'ExtendedKalmanFilter', 'Allowance', 'fit_filter', 'Forecast', 'FusedEstimator', 'LearnedObserver',
+           'MeasurementDataset', 'ObserverDataset', 'ObserverNetwork', 'ObserverStep', 'OnlineEstimate', 'PinnData',
+           'PinnSmoother', 'PretrainResult', 'Screen', 'SelfSupPretrainResult', 'SlidingWindowObserver',
+           'TorchObservationModel', 'TrajectoryEstimate', 'UnscentedKalmanFilter', 'benchmark_split', 'build_ukf',
+           'do_nothing', 'finetune_observer', 'fit_observer', 'fuse_ci_diagonal', 'generate_benchmark',
+           'generate_observer_dataset', 'nominal_model', 'pretrain_observer', 'pretrain_observer_selfsup',
+           'pretrain_observer_sim2real', 'quasi_steady_gas', 'score', 'stack_estimates']
 
 # %% ../../nbs/observer/index.ipynb #imports
 from .digester.benchmark import DigesterSeries, benchmark_split, generate_benchmark
@@ -46,7 +46,9 @@ from tsfast.observer.estimates import (
     TrajectoryEstimate,
     stack_estimates,
 )
+from .filters.allowance import Allowance
 from .filters.ekf import ExtendedKalmanFilter
+from .filters.fit import fit_filter
 from .filters.kalman import EstimationStep
 from .filters.ukf import UnscentedKalmanFilter
 from .fusion import FusedEstimator, fuse_ci_diagonal
@@ -67,6 +69,8 @@ _all_ = [
     "EstimationStep",
     "Estimator",
     "ExtendedKalmanFilter",
+    "Allowance",
+    "fit_filter",
     "Forecast",
     "FusedEstimator",
     "LearnedObserver",

@@ -23,6 +23,7 @@ from .model import FilterModel
 from .plan import Plan
 from .step import compile_report
 from .unscented import Gaussian, SigmaPoints
+from .waking import slack_fields, slack_prior
 from ...systems.system import System
 
 # %% ../../../nbs/observer/filters/belief.ipynb #plan
@@ -81,8 +82,7 @@ def _machine(kf: "Belief", blind: bool) -> Machine:
         sensor_noise=[screen.noise_std, screen.relative_noise[:q]],
         input_noise=[screen.input_std, screen.relative_noise[q:]],
         process_root=np.pad(kf.process_root, (plan.n_slack, 0)),
-        slack_std=kf.allowance.std,
-        slack_time=kf.allowance.time,
+        **slack_fields(kf.allowance, kf.sensor_names),
         lowest=lowest[: len(plan.report.results)],
         vague=np.ptp(kf.system.state_range, axis=1) / 4,
         **kf.recovery.fields(kf.with_slack(kf.priors[-1]), model.spread),
@@ -128,12 +128,17 @@ class Belief(Live):
 
     def with_slack(self, prior: Gaussian) -> Gaussian:
         """`prior` as a belief about all of z."""
-        std = np.array(self.allowance.std[: self.model.size - len(prior.mean)])
-        return Gaussian(np.append(0 * std, prior.mean), block_diag(np.diag(std), prior.root))
+        if len(prior.mean) == self.model.size:
+            return prior
+        mean, root = slack_prior(self.allowance)
+        return Gaussian(np.append(mean, prior.mean), block_diag(root, prior.root))
 
     def initial(self, priors: Sequence[Gaussian] | None = None) -> FilterMemory:
         beliefs = np.array([np.vstack(self.with_slack(prior)) for prior in priors or self.priors])
-        places, watch = np.arange(float(len(beliefs))), calm_watch(len(self.sensor_names))
+        places, watch = (
+            np.arange(float(len(beliefs))),
+            calm_watch(len(self.sensor_names), len(self.allowance)),
+        )
         return FilterMemory(beliefs, 0 * places, places, watch, self.system.input_range.mean(1))
 
     def describe(

@@ -17,7 +17,7 @@ import torch
 
 from ...arrays import one_of, positive
 from ..estimates import Flags
-from .allowance import Allowance
+from .allowance import Allowance, for_readings, usual_allowance
 from .belief import Belief, solver_params
 from .innovations import recovery_for
 from .model import FilterModel
@@ -31,6 +31,7 @@ from tsfast.observer.filters.priors import (
 from .unscented import Gaussian
 from ..screening import Expressions, Limits, screen_for, with_sensors
 from ..streaming import take_rows
+from ...report import Report
 from ...storage import Saved
 from ...systems.runs import require_beat
 from ...systems.system import System
@@ -133,6 +134,8 @@ class Manual(Belief):
 class KalmanFilter(Manual):
     """A square-root Kalman filter for any `System`."""
 
+    report = Report()  # what `fit_filter` measured
+
     def __init__(
         self,
         system: System,  # the plant's equations
@@ -143,7 +146,7 @@ class KalmanFilter(Manual):
         P0: Any = None,  # covariance at the start
         Q: Any = None,  # covariance of the process noise, per unit of time
         track: Mapping[str, tuple[float, float]] | None = None,  # parameter -> its likely range
-        allowance: Allowance | None = None,  # what may be wrong in the equations
+        allowance: Allowance | None = None,  # what may be wrong; the usual, unless Q is given
         expressions: Expressions | None = None,  # sensor -> function of the outputs and states
         occasional: Collection[str] = (),  # sensors, such as a lab, that are not flagged as missing
         input_std: Mapping[str, float] | None = None,  # noise of the logged inputs
@@ -165,6 +168,9 @@ class KalmanFilter(Manual):
             require_beat(self.dt, system.dt)
         self.system, self.hold = system, one_of("hold", hold, ("zoh", "foh"))
         self.gate, self.look_back = None if gate is None else positive("gate", gate), look_back
+        if usual := allowance is None and Q is None:
+            online = {k: std for k, std in noise_std.items() if k not in screen.occasional}
+            allowance = usual_allowance(system, online, dt, track or ())
         self.allowance = Allowance() if allowance is None else allowance
         self.allowance.check(system, self.sensor_names)
         self.model = model = FilterModel(system, track or {}, self.allowance.entries)
@@ -173,6 +179,9 @@ class KalmanFilter(Manual):
         self.solver = usual_solver(model, self.priors[0], self.dt) | dict(solver or {})
         model.solver.pose(solver_params(model, system), hold=hold, **self.solver)  # checks them now
         self.recovery = recovery_for(system, recovery or {})
+        if usual and relative_noise:
+            start = model.decode(self.priors[0].mean)[: model.n]
+            self.allowance = for_readings(self.allowance, system, screen, start)
 
     def to_saved(self) -> Saved:
         return _with_settings(self, super().to_saved())
@@ -186,7 +195,7 @@ def _with_settings(kf: KalmanFilter, saved: Saved) -> Saved:
     saved.config = {"hold": kf.hold, "gate": kf.gate, "solver": kf.solver}
     saved.config |= {"track": kf.model.track, "recovery": asdict(kf.recovery)}
     saved.config |= asdict(kf.points) if kf.points else {"iterations": kf.iterations}
-    saved.config["allowance"] = kf.allowance.to_json()
+    saved.config |= {"allowance": kf.allowance.to_json(), "report": kf.report.to_json()}
     saved.tensors["priors"] = torch.tensor(np.array([np.vstack(prior) for prior in kf.priors]))
     saved.tensors["process_root"] = torch.tensor(kf.process_root)
     saved.parts["system"] = kf.system.to_saved()
@@ -197,10 +206,11 @@ def _from_saved(cls: Any, saved: Saved) -> Any:
     system, stream = System.from_saved(saved.parts["system"]), saved.parts["stream"]
     screen, config = stream.parts["screen"].config, dict(saved.config)
     config |= {key: screen[key] for key in ("noise_std", "input_std", "relative_noise")}
-    config["allowance"] = Allowance(**config["allowance"])
+    config["allowance"], report = Allowance(**config["allowance"]), Report(**config.pop("report"))
     x0 = system.state_range.mean(1)  # any will do; the stored priors replace it
     kf = cls(system, stream.config["dt"], x0=x0, **config)
     kf.priors = [Gaussian(rows[0], rows[1:]) for rows in saved.tensors["priors"].numpy()]
     kf.solver, kf.process_root = config["solver"], saved.tensors["process_root"].numpy()
+    kf.report = report
     kf.resume(saved)
     return kf

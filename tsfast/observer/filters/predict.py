@@ -14,9 +14,9 @@ from ...engine.dense import Numbers, padded, triangularise
 from ...engine.emit import Emitter
 from ...engine.functions import exp
 from ...engine.values import FLOAT
-from .innovations import slack_variance
 from .plan import Work
 from .unscented import HUGE, Points, Tangents
+from .waking import Entry
 
 # %% ../../../nbs/observer/filters/predict.ipynb #runs
 class _Runs:
@@ -141,13 +141,15 @@ def predict(work: Work, time: Any, gap: Any, verdict: Any) -> None:
         noise.copy(work.matrix("process_root"), size, size, code.intrinsic("sqrt", gap))
         for first, stop in ((0, k), (k + work.n, size)):
             for i in code.range(first, stop):
-                decay = exp(code, -gap / code.field("slack_time", k)[i]) if stop == k else 1.0
-                after[0][i] = decay * belief[0][i]
+                after[0][i], decay = belief[0][i], 1.0
+                if stop == k:
+                    entry = Entry(work, i, belief)
+                    decay = exp(code, -gap / entry.time)
+                    after[0][i] = entry.mean + decay * entry.off
+                    noise[i][i] = entry.size * code.intrinsic("sqrt", 1 - decay * decay)
                 for start in code.packs(wide):
                     slope[i].put(start, decay * belief[1 + i].pack(start))
                     bend[i].put(start, 0.0)
-                if stop == k:
-                    noise[i][i] = code.intrinsic("sqrt", slack_variance(work, i, belief, decay))
         for i in code.range(work.n):
             _, after[0][k + i] = cloud.moments(image, i, slope[k + i], bend[k + i])
         with code.when(b == 0):

@@ -16,20 +16,25 @@ from ...engine.functions import exp
 from ...engine.graph import Graph
 from ...engine.values import FLOAT, INT
 from ..estimates import BITS
-from .innovations import judge, recover, reported
+from .innovations import judge, recover
 from .plan import Plan, Work
 from .predict import predict
 from .unscented import cloud_for
 from .update import NOTES, update
+from .waking import assess, review, unseen_variance
 from ..screening import BLANK_HISTORY, N_SETTINGS, write_screen
 
 # %% ../../../nbs/observer/filters/step.ipynb #report
-def _squares(cloud: Any, image: Numbers, i: Any, centres: Numbers, is_best: Any) -> Any:
+def _squares(
+    cloud: Any, image: Numbers, i: Any, centres: Numbers, is_best: Any, work: Work | None = None
+) -> Any:
     "The mean square of result `i` about `centres[i]`, which the best belief sets."
     code, rows = cloud.code, [cloud.code.field(None, padded(cloud.size)) for _ in range(2)]
     centre, mean = cloud.moments(image, i, *rows)
     centres[i] = centre = code.select(is_best, centre, centres[i])
     spread = code.dot(*((row, row, cloud.size) for row in rows[: 1 + cloud.bends]))
+    if work and work.plan.n_slack:
+        spread += code.select(is_best, unseen_variance(work, rows[0]), 0.0)
     return code.fma(mean - centre, mean - centre, spread)
 
 
@@ -40,10 +45,10 @@ def _report(work: Work, widening: Any, stranded: Any, state: Numbers, std: Numbe
     for b in work.each_belief():
         weight = exp(code, code.field("log_odds", plan.n_beliefs)[b]) if plan.n_beliefs > 1 else 1.0
         found.weights += weight
-        cloud.draw(reported(work, work.beliefs[b]))
+        cloud.draw(work.beliefs[b])
         image = cloud.image(plan.report, work.leaves, plan.report_angles)
         for i in code.range(n):
-            squares = weight * _squares(cloud, image, i, centres, b == 0)
+            squares = weight * _squares(cloud, image, i, centres, b == 0, work)
             sums[i] = code.select(b == 0, squares, sums[i] + squares)
     lowest, vague = code.field("lowest", n), code.field("vague", n)
     for i in code.range(n):
@@ -79,10 +84,12 @@ def _finish(work: Work, y: Numbers, stranded: Any) -> None:
         update(work)
     work.tape("posterior", work.beliefs[0], 1 + size)
     jumped = 0.0 if work.plan.blind else recover(work)
+    if work.plan.n_slack and not work.plan.blind:
+        jumped = review(work, jumped)
     for b in work.each_belief():
         work.bound(work.beliefs[b])
     work.tape("carried", work.beliefs[0], 1 + size)
-    field("widening")[0] = widening = judge(work)
+    field("widening")[0] = widening = judge(work) * assess(work)
     n = len(work.plan.report.results)
     _report(work, widening, stranded, _row_of(work, "state", n), _row_of(work, "std", n))
     out, found, bit = (
