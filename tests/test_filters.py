@@ -74,7 +74,7 @@ def test_equals_the_kalman_filter_with_a_tracked_bias_and_a_noisy_input(seed, al
 
 def test_first_order_hold_follows_a_ramp_without_readings():
     system, u = mass_spring_damper(), np.linspace(-2, 2, 20)[:, None]
-    ukf = UnscentedKalmanFilter(system, 0.3, {"x": 0.1}, x0=[0.5, 0], hold="foh")
+    ukf = UnscentedKalmanFilter(system, 0.3, {"x": 0.1}, x0=[0.5, 0], Q=0, hold="foh")
     states, _ = stack_estimates(ukf.run(np.full((20, 1), np.nan), u))
     assert_allclose(states, system.simulate([0.5, 0], u, 0.3, "foh"), atol=1e-5)
 

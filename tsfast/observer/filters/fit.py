@@ -136,7 +136,7 @@ def fit_filter(
     *,
     extended: bool = False,  # an `ExtendedKalmanFilter` in place of the unscented one
     steps: int = 400,  # the most trials; the search usually ends sooner
-    show_bar: bool = False,  # whether to count the trials on screen
+    show_bar: bool = True,  # whether to count the trials on screen
     **settings: Any,  # of the filter, such as x0, P0 or track; Q and allowance are first guesses
 ) -> KalmanFilter:
     """A Kalman filter tuned on `records`. Its `report` says what was found."""
