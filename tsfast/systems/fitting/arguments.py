@@ -28,7 +28,8 @@ class Problem:
     system: System
     records: list[Record]
     runs: list[Run]  # one for each record, as it was logged
-    free: tuple[str, ...]
+    free: tuple[str, ...]  # constants
+    terms: tuple[str, ...]  # the learned terms and tables to fit
     per_record: tuple[str, ...]
     delay: dict[str, float | None]  # the first guesses
     hold: str
@@ -155,6 +156,8 @@ def _check_size(problem: Problem) -> None:
             "(constants and starts)"
         )
     width = p + len(problem.delay) * len(runs) + len(problem.system.states)
+    terms = [problem.system.terms[name] for name in problem.terms]
+    width += sum(len(term.params) - term.n_fixed for term in terms)
     if (size := n_values * width) > MAX_SENSITIVITIES:
         raise ValueError(
             f"measurements × (unknowns + states) is {size:,}, above the limit of "
@@ -185,18 +188,18 @@ def pose(
     if not isinstance(system, System):
         raise TypeError(f"system must be a System, got {type(system).__name__}")
     records, progress = as_records(records), Progress("fit_parameters", time_limit, show_bar)
-    per_record = _names(
-        "per_record", () if per_record is None else per_record, system.constant_names
-    )
-    free = _names("free", system.constant_names if free is None else free, system.param_names)
-    free = tuple(dict.fromkeys(free + per_record))
+    constants, terms = system.constant_names, tuple(system.terms)
+    per_record = _names("per_record", () if per_record is None else per_record, constants)
+    named = _names("free", constants + terms if free is None else free, constants + terms)
+    free = tuple(name for name in dict.fromkeys(named + per_record) if name not in terms)
+    terms = tuple(name for name in named if name in terms)
     known_names("solver", solver or {}, ["rtol", "atol", "method", "max_steps"])
     known = _initial_states("x0", x0, system.state_names, len(records))
     guessed = _initial_states("x0_guess", x0_guess, system.state_names, len(records))
     runs = [as_run(system, record, known[k], k) for k, record in enumerate(records)]
     delay = _delays(() if delay is None else delay, system, runs)
     problem = Problem(
-        *(system, records, runs, free, per_record, delay),
+        *(system, records, runs, free, terms, per_record, delay),
         one_of("hold", hold, ("zoh", "foh")),
         _bounds(bounds or {}, [*free, *delay]),
         np.where(np.isnan(known), guessed, known),

@@ -51,6 +51,11 @@ class ParameterFit(Fit):
     details: list[str] = field(default_factory=list)  # more lines for the report
 
     @property
+    def terms(self) -> dict[str, Any]:
+        "The learned terms and named tables, as fitted."
+        return self.system.terms
+
+    @property
     def systems(self) -> list[System]:
         "The system of each record, with its own constants."
         own = {name: values for name, values in self.params.items() if np.ndim(values)}

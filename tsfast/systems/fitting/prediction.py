@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jacobian import jacobian
-from .shooting import Shooting
+from .shooting import Shooting, visits
 from .task import FitTask, Point, Run
 
 # %% ../../../nbs/systems/fitting/prediction.ipynb #run
@@ -41,8 +41,13 @@ def _whole(task: FitTask, run: Run, y: float) -> Shooting:
 
 
 def free_run(task: FitTask, point: Point, run: Run) -> np.ndarray:
-    "The outputs `[time, q]` under the inputs of `run`."
-    return _whole(task, run, np.nan).simulate(point, "raise")[0][1][0, : len(run.y)]
+    "The outputs `[time, q]` under the inputs of `run`. A term that leaves its data warns."
+    shooting = _whole(task, run, np.nan)
+    y = shooting.simulate(point, "raise")[0][1][0, : len(run.y)]
+    for name, term in task.system.terms.items():
+        if term.reach:
+            term.warn(visits(shooting, point, name))
+    return y
 
 # %% ../../../nbs/systems/fitting/prediction.ipynb #variance
 def run_variance(
