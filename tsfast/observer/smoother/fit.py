@@ -17,10 +17,12 @@ from torch import Tensor
 
 from ...arrays import as_array, as_channels, count, interval, positive
 from ...models import seeded
-from ..screening import screen_for
-from .loss import Window, WindowLoss, within
-from .network import TrajectoryNetwork, move_window
-from ..streaming import TrajectoryEstimate
+from ..estimates import TrajectoryEstimate
+from ..filters.ukf import UnscentedKalmanFilter
+from ..screening import screen_for, with_sensors
+from .loss import WindowLoss
+from .network import TrajectoryNetwork
+from .window import Path, Window
 from ...systems.system import System
 from ...training import Learner, Loaders, flat_cos
 from ...training.distributed import own_device, shared_seed
@@ -55,6 +57,34 @@ def _scale(system: System, x_prior: np.ndarray, x_scale: Any) -> np.ndarray:
         raise ValueError(f"x_scale must be positive, got {scale.min():g}")
     return scale
 
+
+def _first_covariance(system: System, x_scale: Any, lambda_prior: float) -> np.ndarray | None:
+    """The filter's `P0`. Declared coordinates bring a spread of their own."""
+    if x_scale is None or system.declares_coordinates:
+        spread = system.coordinate_spread if system.declares_coordinates else None
+        x_scale = np.ptp(system.state_range, axis=1) / 4 if spread is None else spread
+        if lambda_prior == 1:
+            return None
+    return x_scale**2 / max(lambda_prior, 0.01)
+
+# %% ../../../nbs/observer/smoother/fit.ipynb #estimate
+@torch.no_grad()
+def _estimate(loss: WindowLoss, times: np.ndarray, n_passes: int, seed: int) -> TrajectoryEstimate:
+    network, path, window = loss.network, loss.path, loss.path.window
+    if times.ndim != 1 or not (abs(inside := window.within(times)) < 1 + 1e-6).all():
+        start, end = window.span
+        raise ValueError(f"times must be a list within the fitted window, {start:g} to {end:g}")
+    z, z_std, std, _ = path.at(times)
+    inside, z, z_std = map(network.tensor, (inside, z, z_std))
+    state, on_path = (network.eval()(inside, z, reach)[0] for reach in (z_std, 0 * z_std))
+    variance = (state - on_path) ** 2
+    if n_passes > 1:
+        with seeded(seed):
+            passes = [network.train()(inside, z, z_std)[0] for _ in range(n_passes)]
+        variance += torch.stack(passes).var(0)
+    std = np.sqrt(std**2 + as_array("std", variance))
+    return TrajectoryEstimate(times, as_array("state", state), std, path.kalman.domain)
+
 # %% ../../../nbs/observer/smoother/fit.ipynb #smoother
 class PinnSmoother:
     """A physics-informed fit of the whole state to one window of readings."""
@@ -62,29 +92,35 @@ class PinnSmoother:
     def __init__(
         self,
         system: System,
-        noise_std: Mapping[str, float],  # the outputs that are measured, and their noise
+        noise_std: Mapping[str, float],  # the outputs or states that are measured, and their noise
         x_prior: Any,  # a guess at the first state, which the system could really be in
         x_scale: Any = None,  # one per state; also how far off `x_prior` may be
-        hidden_layers: Sequence[int] = (64, 64, 64),
+        hidden_layers: Sequence[int] = (64, 64, 64),  # the network's widths
         dropout: float = 0.0,  # for `estimate(mc_samples=...)`
-        lambda_phys: float = 300.0,
-        lambda_prior: float = 1.0,
+        lambda_phys: float = 300.0,  # the weight of the equations
+        lambda_prior: float = 1.0,  # the weight of `x_prior`, and of the Kalman smoother's path
         *,
-        res_clip: float | None = 3.0,
-        device: torch.device | str | None = None,
-        seed: int | None = None,
+        res_clip: float | None = 3.0,  # a residual beyond this counts linearly
+        device: torch.device | str | None = None,  # of the network
+        seed: int | None = None,  # of its first weights and its dropout
         dtype: torch.dtype | None = None,  # float64 where the device has it
+        **options: Any,  # of the `UnscentedKalmanFilter`, such as track and input_std
     ) -> None:
-        screen, self.system = screen_for(system, noise_std), system
+        self._screen = screen_for(
+            with_sensors(system, noise_std, options.get("expressions")), noise_std
+        )
         system.refuse_time("the smoother")
+        system.refuse_discrete("the PINN smoother")
         if not (0 <= dropout < 1 and 0 <= lambda_phys < np.inf and 0 <= lambda_prior < np.inf):
             raise ValueError(
                 "expected 0 <= dropout < 1, and lambda_phys and lambda_prior of 0 or more; "
                 f"got {dropout}, {lambda_phys} and {lambda_prior}"
             )
-        self.noise_std = dict(zip(screen.sensor_names, screen.noise_std, strict=True))
+        self.system, self.noise_std = system, dict(noise_std)
         self.x_prior = as_channels("x_prior", x_prior, system.state_names, "", finite=True)
         self.x_scale = _scale(system, self.x_prior, x_scale)
+        P0 = _first_covariance(system, None if x_scale is None else self.x_scale, lambda_prior)
+        self._options = {"x0": self.x_prior, "P0": P0} | options
         clip = None if res_clip is None else positive("res_clip", res_clip)
         self._weights = lambda_phys, lambda_prior, clip
         self._loss: WindowLoss | None = None
@@ -92,81 +128,75 @@ class PinnSmoother:
         self.seed, device = shared_seed(seed, device), own_device(device)
         dtype = dtype or (torch.float32 if device.type == "mps" else torch.float64)
         with seeded(self.seed):
-            network = TrajectoryNetwork(system, self.x_prior, self.x_scale, widths, dropout)
-        self.network = network.to(device, dtype)
+            self.network = TrajectoryNetwork(system, widths, dropout).to(device, dtype)
 
     def fit(
         self,
         obs_times: ArrayLike,  # [time], rising
         obs_values: Any,  # [time, channel] or a dict by channel; NaN where missing
-        t0: float,
+        t0: float,  # the time of `x_prior`
         t1: float,  # beyond the readings, this gives a forecast
-        n_collocation: int = 200,
-        epochs: int = 1000,  # optimiser steps
-        lr: float = 3e-3,
-        grad_clip: float | None = 1.0,
-        verbose: bool = False,
+        n_collocation: int = 200,  # evenly spaced times at which the equations are checked
+        epochs: int = 100,  # optimiser steps
+        lr: float = 3e-3,  # their size
+        grad_clip: float | None = 1.0,  # the largest norm of a gradient
+        verbose: bool = False,  # show a progress bar
         *,
         u: Any = None,  # a constant, a row per reading that is held, or a function of times
     ) -> dict[str, list[float]]:
         """Fit the window from `t0` to `t1`. Returns each step's loss, data, phys and prior."""
-        data = interval("(t0, t1)", (t0, t1)), u, n_collocation, obs_times, obs_values
-        return self._train(data, self.x_prior, None, epochs, lr, grad_clip, verbose)
+        span = interval("(t0, t1)", (t0, t1))
+        window = Window(self._screen, span, u, n_collocation, obs_times, obs_values)
+        kalman = self._filter(window.dt, window.hold)
+        path = Path(kalman, window, kalman.fresh(), t0 - window.dt)
+        return self._train(path, epochs, lr, grad_clip, verbose)
 
     def update(
         self,
         obs_times: ArrayLike,  # all readings of the new window, old and new
-        obs_values: Any,
-        t1: float,
+        obs_values: Any,  # as for `fit`, like the other arguments
+        t1: float,  # the new end
         *,
-        window: float | None = None,  # start this long before `t1`, at the present estimate
+        window: float | None = None,  # start this long before `t1`, with what was known by then
         n_collocation: int = 200,
-        epochs: int = 300,
-        lr: float = 1e-3,
+        epochs: int = 100,
+        lr: float = 3e-3,
         grad_clip: float | None = 1.0,
         verbose: bool = False,
         u: Any = None,
     ) -> dict[str, list[float]]:
         """Carry the fitted trajectory on to `t1`."""
-        (start, end) = old = self._fitted().window.span
-        anchor = self._fitted().anchor
-        if window is not None and t1 - positive("window", window) > start:
-            if (start := t1 - window) > end:
-                raise ValueError(f"the window starts at {start:g}, after the old end, {end:g}")
-            anchor = self.estimate([start]).state[0]
+        (start, end), kalman = (old := self._fitted().path).window.span, old.kalman
+        if window is not None and (start := max(start, t1 - positive("window", window))) > end:
+            raise ValueError(f"the window starts at {start:g}, after the old end, {end:g}")
         span = interval("(the window's start, t1)", (start, t1))
-        data = span, u, n_collocation, obs_times, obs_values
-        return self._train(data, anchor, within(span, old), epochs, lr, grad_clip, verbose)
+        new = Window(self._screen, span, u, n_collocation, obs_times, obs_values)
+        kalman = kalman if new.hold == old.window.hold else self._filter(kalman.dt, new.hold)
+        return self._train(Path(kalman, new, *old.before(start)), epochs, lr, grad_clip, verbose)
 
-    @torch.no_grad()
-    def estimate(self, times: ArrayLike, mc_samples: int = 1) -> TrajectoryEstimate:
-        """The states at `times`. The scatter of `mc_samples` dropout passes widens `std`."""
-        loss, times = self._fitted(), np.atleast_1d(as_array("times", times))
-        start, end = span = loss.window.span
-        inside = torch.tensor(within(times, span)).to(self.network.origin)
-        if times.ndim != 1 or not (inside.abs() < 1 + 1e-6).all():
-            raise ValueError(f"times must be a list within the fitted window, {start:g} to {end:g}")
-        std = np.stack([np.interp(times, loss.window.grid, column) for column in loss.std.T], 1)
-        if count("mc_samples", mc_samples) > 1:
-            with seeded(self.seed):
-                passes = torch.stack([self.network.train()(inside) for _ in range(mc_samples)])
-            std = np.hypot(std, as_array("std", passes.std(0)))
-        return TrajectoryEstimate(times, as_array("state", self.network.eval()(inside)), std)
+    def estimate(
+        self,
+        times: ArrayLike,  # within the fitted window
+        mc_samples: int = 1,  # dropout passes, whose scatter widens `std`
+    ) -> TrajectoryEstimate:
+        """The states at `times`."""
+        times, n_passes = np.atleast_1d(as_array("times", times)), count("mc_samples", mc_samples)
+        return _estimate(self._fitted(), times, n_passes, self.seed)
 
     def _fitted(self) -> WindowLoss:
         if self._loss is None:
             raise RuntimeError("the smoother has no trajectory yet; call fit first")
         return self._loss
 
-    def _train(self, data: tuple, anchor: Any, move: Any, *options: Any) -> dict[str, list[float]]:
-        (epochs, lr, clip, verbose), noise = options, self.noise_std
-        steps, window = count("epochs", epochs), Window(self.system, list(noise), *data)
-        loss = WindowLoss(self.network, window, noise, anchor, self.x_scale, *self._weights)
+    def _filter(self, dt: float, hold: str) -> UnscentedKalmanFilter:
+        return UnscentedKalmanFilter(self.system, dt, self.noise_std, hold=hold, **self._options)
+
+    def _train(self, path: Path, epochs: int, lr: float, clip: Any, verbose: bool) -> dict:
+        network, steps = self.network.on_path(), count("epochs", epochs)
+        loss = WindowLoss(network, path, self.x_scale, *self._weights)
         learner = _WindowLearner(
             loss, lr=positive("lr", lr), grad_clip=clip, show_bar=verbose, seed=self.seed
         )
-        if move is not None:  # only now that every argument has passed
-            move_window(self.network, *move.tolist())
-        self._loss = loss
         learner.fit(steps=steps, schedule=flat_cos(0.3, warmup=0.02), restore_best=True)
+        self.network, self._loss = network, loss
         return dict(learner.terms)
