@@ -142,6 +142,8 @@ website:
                   - observer/filters/index.ipynb
                   - observer/filters/ukf.ipynb
                   - observer/filters/ekf.ipynb
+                  - observer/filters/smoothing.ipynb
+                  - observer/filters/backward.ipynb
                   - observer/filters/kalman.ipynb
                   - observer/filters/unscented.ipynb
                   - observer/filters/model.ipynb
@@ -174,6 +176,7 @@ website:
                 contents:
                   - observer/smoother/index.ipynb
                   - observer/smoother/fit.ipynb
+                  - observer/smoother/window.ipynb
                   - observer/smoother/network.ipynb
                   - observer/smoother/loss.ipynb
               - section: digester

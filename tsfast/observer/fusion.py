@@ -22,7 +22,7 @@ from ..engine.values import INT
 from .core import Advanced, AdvancedLog, Ahead
 from .estimates import BITS, Estimates, merged
 from .journal import Stream
-from .screening import Screen, onwards
+from .screening import Screen
 from .streaming import Estimator
 from ..storage import Saved
 from ..systems.coordinates import CoordinateMap
@@ -42,6 +42,10 @@ def _best_omega(std_a: np.ndarray, std_b: np.ndarray) -> np.ndarray:
     return grid[np.argmax([np.log(w * ratio + (1 - w)).sum(-1) for w in grid], axis=0)]
 
 # %% ../../nbs/observer/fusion.ipynb #blend
+def _onwards(memory: Memory, start: Any) -> Memory:
+    return Memory(memory.address + 8 * start)
+
+
 def _write_shares(code: Code, row: Memory, angles: Any, a: Any, b: Any, share: Any) -> None:
     n = len(a)
     omega, in_doubt = row[4 * n], row[4 * n + 1]
@@ -61,12 +65,12 @@ def _compiled(n: int, n_params: int, coordinates: CoordinateMap | None) -> Nativ
     each coordinate takes, and the rows: a, its std, b, its std, omega, the doubt, mean and std."""
     code = Code(small=False)
     a, b, share, z_a, z_b, p = (code.array(size) for size in (n, n, n, n, n, n_params))
-    p.fill(onwards(code.job, 1))
-    angles, places, rows = (onwards(code.job, 1 + n_params + k * n) for k in range(3))
+    p.fill(_onwards(code.job, 1))
+    angles, places, rows = (_onwards(code.job, 1 + n_params + k * n) for k in range(3))
     graphs = (coordinates.encode, coordinates.decode) if coordinates else ()
     encode, decode = [Emitter(code, g) for g in graphs] or [lambda at, out: out.fill(at["x"])] * 2
     for k in code.range(code.job[0].to(INT)):
-        _write_shares(code, row := onwards(rows, k * (6 * n + 2)), angles, a, b, share)
+        _write_shares(code, row := _onwards(rows, k * (6 * n + 2)), angles, a, b, share)
         encode({"x": a, "p": p}, z_a)
         encode({"x": b, "p": p}, z_b)
         for i in code.range(n):
@@ -222,6 +226,7 @@ class FusedEstimator(Estimator):
         systems = [part.system for part in (a, b) if part.system]
         self.system = system = max(systems, key=lambda s: len(s.output_names), default=None)
         self.learns, self.even_only = a.learns or b.learns, a.even_only or b.even_only
+        self.releases_gil = a.releases_gil and b.releases_gil
         self.hold, self._look_back = a.hold, max(a._look_back or 0, b._look_back or 0) or None
         self._parts = [
             (p, np.array([*map(self.sensor_names.index, p.sensor_names)])) for p in (a, b)

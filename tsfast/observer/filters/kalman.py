@@ -28,6 +28,7 @@ from tsfast.observer.filters.priors import (
     usual_prior,
     usual_solver,
 )
+from .smoothing import Smoothed, smooth_from
 from .unscented import Gaussian
 from ..screening import Expressions, Limits, screen_for, with_sensors
 from ..streaming import take_rows
@@ -182,6 +183,15 @@ class KalmanFilter(Manual):
         if usual and relative_noise:
             start = model.decode(self.priors[0].mean)[: model.n]
             self.allowance = for_readings(self.allowance, system, screen, start)
+
+    def smooth(
+        self,
+        y: Any,  # a `Record`, even or not; or readings [time, sensor]
+        u: Any = None,  # [time, input]
+        dt: Any = None,  # the time before each row, one number or [time], where it is not the usual
+    ) -> Smoothed:
+        """The states given the whole of a log, from a fresh start. The filter is left as it was."""
+        return smooth_from(self, self.fresh(), *self.checked_log(y, u, dt))
 
     def to_saved(self) -> Saved:
         return _with_settings(self, super().to_saved())
