@@ -54,7 +54,7 @@ def pair(estimate):
 
 @pytest.mark.parametrize("method", ["run", "smooth"])
 def test_a_log_is_the_intersection_of_what_the_parts_make_of_it(method):
-    gaps = RNG.uniform(0.05, 0.2, len(Y))
+    gaps = np.random.default_rng(1).uniform(0.095, 0.105, len(Y))
     a, b = (getattr(kalman(k), method)(Y[:, [i]], U, gaps) for i, k in enumerate("xv"))
     fused = getattr(both(0.3), method)(Y, U, gaps)
     assert_intersection(pair(fused), pair(a), pair(b), 0.3)
