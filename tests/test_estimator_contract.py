@@ -13,6 +13,7 @@ from scipy.linalg import expm
 import tsfast
 from tsfast.models import RNNModel
 from tsfast.observer import (
+    ExtendedKalmanFilter,
     FusedEstimator,
     PinnSmoother,
     SlidingWindowObserver,
@@ -58,7 +59,7 @@ def digester_logs():
     return list(map(Log, series.states, series.measurements, series.noisy_feed))
 
 
-@pytest.fixture(params=["ukf", "learned", "fusion", "sliding", "digester fusion"])
+@pytest.fixture(params=["ukf", "ekf", "learned", "fusion", "sliding", "digester fusion"])
 def case(request):
     """A function that makes a fresh estimator, and logs of its plant."""
 
@@ -73,6 +74,7 @@ def case(request):
 
     makers = {
         "ukf": ukf,
+        "ekf": lambda: ExtendedKalmanFilter(SPRING, DT, **SENSORS),
         "learned": learned,
         "fusion": lambda: FusedEstimator(ukf(), learned()),
         "sliding": sliding,
@@ -225,6 +227,94 @@ def test_bad_input_is_named_and_changes_nothing(subject):
         with pytest.raises(ValueError, match=message):
             call(*arguments)
     assert_same(estimator.run(y[4:], u[4:]), expected[4:])
+
+
+def test_a_late_reading_gives_what_it_would_have_on_time_also_after_loading(subject, tmp_path):
+    estimator, y, u = subject
+    expected, gaps, name = afresh(estimator, y, u), y.copy(), estimator.sensor_names[0]
+    gaps[[0, 5, 11], 0] = np.nan
+    afresh(estimator, gaps[:7], u[:7])
+    for k in range(7, 12):
+        now = estimator.step(gaps[k], u[k])
+    estimator.add_sample({name: y[11, 0]}, at=now.t)
+    tsfast.save(estimator, tmp_path / "waiting.safetensors")
+    for own in (estimator, tsfast.load(tmp_path / "waiting.safetensors")):
+        own.add_sample({name: y[5, 0]}, at=now.t - 6 * own.dt)
+        assert_same([own.add_sample({name: y[0, 0]}, at=0)], expected[11:12], 1e-9)
+        assert_same(own.run(y[12:], u[12:]), expected[12:], 1e-9)
+
+
+def test_a_sample_too_old_or_from_the_future_changes_nothing(subject):
+    estimator, y, u = subject
+    expected, dt = afresh(estimator, y, u), estimator.dt
+    estimator.reset()
+    with pytest.raises(ValueError, match="no earlier sample"):
+        estimator.add_sample(y[0], at=0)
+    estimator.run(y[:10], u[:10])
+    with pytest.raises(ValueError, match="before the first sample"):
+        estimator.add_sample(y[0], at=-dt)
+    estimator.look_back = 4 * dt
+    for readings, at, message in [
+        (y[0], 4.5 * dt, "older than the look-back"),
+        (y[0], 9.5 * dt, "in the future"),
+        (y[0], np.nan, "one finite time"),
+        ({"nonsense": 1}, 8 * dt, "unknown name 'nonsense'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            estimator.add_sample(readings, at=at)
+    assert_same([estimator.add_sample(y[5], at=5 * dt)], expected[9:10])
+    assert_same(estimator.run(y[10:], u[10:]), expected[10:])
+
+
+def test_uneven_samples_are_taken_or_refused_by_name(subject):
+    estimator, y, u = subject
+    expected, gaps = afresh(estimator, y, u), estimator.dt * np.linspace(0.5, 2, 16)
+    record = tsfast.Record(u, y, t=gaps.cumsum())
+    if estimator.even_only:
+        afresh(estimator, y[:4], u[:4])
+        for call in (
+            lambda: estimator.step(y[4], u[4], gaps[0]),
+            lambda: estimator.run(record),
+            lambda: estimator.add_sample(y[1], at=1.5 * estimator.dt),
+        ):
+            with pytest.raises(ValueError, match=f"a {type(estimator).__name__} made for dt="):
+                call()
+        assert_same(estimator.run(y[4:], u[4:]), expected[4:])
+    else:
+        estimator.reset()
+        stepped = [estimator.step(*row) for row in zip(y, u, gaps, strict=True)]
+        found = afresh(estimator, record[:7], None) + estimator.run(record[7:])
+        assert_allclose([found.time, [e.t for e in stepped]], [record.time] * 2)
+        assert_allclose(stack_estimates(found), stack_estimates(stepped), 1e-7)
+    for dt in (0, -1, np.nan, [1, 2]):
+        with pytest.raises(ValueError, match="dt must be a positive"):
+            estimator.step(y[0], u[0], dt)
+
+
+def test_forecast_and_replay_leave_it_as_it_was(case):
+    make, logs = case
+    estimator, (x, y, u) = make(), (np.array(part[:2]) for part in zip(*logs, strict=True))
+    expected = afresh(estimator, y[0, :50], u[0, :50])
+    now = afresh(estimator, y[0, :40], u[0, :40])[-1]
+    ahead, system = estimator.forecast(u[0, 39:60]), estimator.system
+    assert_allclose(ahead.time, estimator.dt * np.arange(39, 60))
+    assert_allclose([ahead.state[0], ahead.std[0]], [now.state, now.std], 1e-6)
+    truths = x[0, 39:60], system.observe(x[0, 39:60])
+    for truth, (low, high) in zip(truths, [ahead.interval(), ahead.output_interval()], strict=True):
+        assert ((low <= truth) & (truth <= high)).mean() > 0.8
+    states, stds = estimator.replay(y[::-1, :50], u[::-1, :50])
+    assert_allclose([states[1], stds[1]], stack_estimates(expected), 1e-4, 1e-7)
+    assert_same(estimator.run(y[0, 40:50], u[0, 40:50]), expected[40:])
+
+
+def test_a_run_reads_like_a_list_and_an_empty_one_changes_nothing(subject):
+    estimator, y, u = subject
+    assert len(estimator.run(y[:0], u[:0])) == estimator.n_steps == 0
+    y[3] = np.nan
+    found = estimator.run(y, u)
+    assert_same([*found[:2], *found[2:][::-1][::-1]], [found[k - 16] for k in range(16)])
+    assert found.flagged("missing").tolist() == ["missing" in e.flags for e in found]
+    assert_array_equal(found.interval(), np.swapaxes([e.interval() for e in found], 0, 1))
 
 
 def test_the_error_bars_are_honest(case):
