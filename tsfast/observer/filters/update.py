@@ -97,6 +97,24 @@ def _iterate(work: Work, expected: Expected, b: Any, v: Numbers, used: Numbers) 
                 v[i] = code.select(s.more, fresh[i], v[i])
     return root
 
+# %% ../../../nbs/observer/filters/update.ipynb #second-look
+def _second_look(work: Work, expected: Expected, b: Any) -> None:
+    code, q, misses, stds = work.code, work.q, expected.innovation[b], expected.std[b]
+    gate, outlier = code.field("gate")[0], code.scalars(found=False)
+    for i in code.range(q):
+        outlier.found |= abs(misses[i]) > gate * stds[i]
+    with code.when(outlier.found & (code.field("iterations")[0] > 1), rare=True), code.rarely():
+        v, present, slope = code.field(None, q), code.field(None, q), work.matrix(None, q)
+        for i in code.range(q):
+            present[i] = (misses[i] == misses[i]).to(FLOAT)
+            v[i] = code.select(present[i] > 0, misses[i], 0.0)
+        slope.copy(expected.slope[b], q, work.size)
+        _iterate(work, expected, b, v, present)
+        expected.slope[b].copy(slope, q, work.size)
+        for i in code.range(q):
+            fits = (abs(misses[i]) > gate * stds[i]) & (abs(v[i]) < gate)
+            stds[i] = code.select(fits, abs(misses[i]) / code.max(abs(v[i]), 0.1), stds[i])
+
 # %% ../../../nbs/observer/filters/update.ipynb #weigh
 _HOPELESS, _PATIENCE = -12.0, 96
 
@@ -133,11 +151,13 @@ def update(work: Work) -> None:
     notes, terms = code.field("notes", len(NOTES), q), code.field(None, plan.n_beliefs, 2, q)
     used, v = notes[3], code.field(None, q)
     likelihoods, places = (code.field(None, plan.n_beliefs) for _ in range(2))
+    iterates = plan.extended and not is_linear(plan.readings)
     for b in work.each_belief():
         expected.find(b)
+        if iterates:
+            _second_look(work, expected, b)
         places[b] = b.to(FLOAT) if plan.n_beliefs > 1 else 0.0
     any_used = admit(work, expected.innovation, expected.std, used)
-    iterates = plan.extended and not is_linear(plan.readings)
     for b in work.each_belief():
         for i in code.range(q):
             limit, miss = reach(work, i) * expected.std[b][i], expected.innovation[b][i]
