@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engine.dense import Instance, aligned
+from ...engine.dense import Dense, Instance, aligned
 from ...engine.native import address, lane_count
 from ...engine.solver import Solver, point_to
 from .plan import Plan
@@ -93,9 +93,8 @@ class Machine(Instance):
         self, plan: Plan, solver: Solver, p: np.ndarray, options: Mapping[str, Any], **fields: Any
     ) -> None:
         super().__init__(compile_filter(plan))
-        self.plan, self.solver, self.tangent, f = plan, solver, int(plan.extended), self.fields
-        wide = plan.size + len(plan.noisy)
-        count = wide if plan.extended else 2 * wide + 1
+        self.plan, self.solver, cloud, f = plan, solver, plan.moving_cloud(Dense()), self.fields
+        count, self.tangent = cloud.count, cloud.copies - 1
         self.set(params=p[0, :, None].repeat(f["params"].shape[1], 1), **fields)
         f["p"][..., : plan.n_params] = p[0]
         self.job = solver.pose(p, self.tangent, hold="foh", **options)

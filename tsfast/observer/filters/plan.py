@@ -12,6 +12,7 @@ from ...engine.code import Array
 from ...engine.dense import Dense, Numbers, padded
 from ...engine.graph import Graph
 from ...engine.values import INT
+from .unscented import Cloud, Differences, Points, Tangents
 
 # %% ../../../nbs/observer/filters/plan.ipynb #plan
 class Plan(NamedTuple):
@@ -34,6 +35,11 @@ class Plan(NamedTuple):
     limited: Graph  # the values that have limits
     extended: bool  # tangents, not sigma points
     blind: bool = False  # no update, as in a forecast
+
+    def moving_cloud(self, code: Dense) -> Cloud:
+        "What goes through the solver."
+        kind = Tangents if len(self.end.results) < 20 else Differences
+        return (kind if self.extended else Points)(code, self.size + len(self.noisy))
 
     @property
     def is_small(self) -> bool:

@@ -15,7 +15,7 @@ from ...engine.emit import Emitter
 from ...engine.functions import exp
 from ...engine.values import FLOAT
 from .plan import Work
-from .unscented import HUGE, Points, Tangents
+from .unscented import HUGE
 from .waking import Entry
 
 # %% ../../../nbs/observer/filters/predict.ipynb #runs
@@ -125,7 +125,7 @@ def _pose(work: Work, time: Any, gap: Any) -> None:
 def predict(work: Work, time: Any, gap: Any, verdict: Any) -> None:
     "Write the move of every belief from `time` over `gap`. `verdict` learns what went wrong."
     code, plan, size, wide, k = work.code, work.plan, work.size, work.wide, work.plan.n_slack
-    cloud: Any = (Tangents if plan.extended else Points)(code, wide)
+    cloud = plan.moving_cloud(code)
     (slope, bend, noise), levels = (
         (work.matrix() for _ in range(3)),
         code.field("input_noise", 2, work.m),

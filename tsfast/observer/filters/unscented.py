@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['HUGE', 'Gaussian', 'joint_root', 'covariance_root', 'short_way', 'Cloud', 'SigmaPoints', 'Points', 'Tangents',
-           'is_linear', 'cloud_for']
+           'is_linear', 'cloud_for', 'Differences']
 
 # %% ../../../nbs/observer/filters/unscented.ipynb #imports
 import math
@@ -230,3 +230,24 @@ def is_linear(graph: Graph) -> bool:
 
 def cloud_for(code: Dense, size: int, graph: Graph, extended: bool) -> Cloud:
     return (Tangents if extended or is_linear(graph) else Points)(code, size)
+
+# %% ../../../nbs/observer/filters/unscented.ipynb #differences
+class Differences(Points):
+    "A point a little way along each column of the root, and the centre."
+
+    bends, reach = False, 0.01
+
+    def __init__(self, code: Dense, size: int) -> None:
+        super().__init__(code, size)
+        self.count, self.centre = size + 1, size
+
+    def draw(self, belief: Numbers) -> None:
+        for i in self.code.range(self.size):
+            for start in self.code.packs(self.count):
+                point = self.code.fma(self.reach, belief[1 + i].pack(start), belief[0][i])
+                self.points[i].put(start, point)
+
+    def moments(self, image: Numbers, i: Any, slope: Numbers, bend: Numbers) -> tuple[Any, Any]:
+        row, centre = image[i], self.defined(image[i][self.centre])
+        slope.fill(self.size, lambda k: self.defined(row.pack(k) - centre, k) * (1 / self.reach))
+        return centre, centre
