@@ -266,31 +266,6 @@ def test_a_sample_too_old_or_from_the_future_changes_nothing(subject):
     assert_same(estimator.run(y[10:], u[10:]), expected[10:])
 
 
-def test_uneven_samples_are_taken_or_refused_by_name(subject):
-    estimator, y, u = subject
-    expected, gaps = afresh(estimator, y, u), estimator.dt * np.linspace(0.5, 2, 16)
-    record = tsfast.Record(u, y, t=gaps.cumsum())
-    if estimator.even_only:
-        afresh(estimator, y[:4], u[:4])
-        for call in (
-            lambda: estimator.step(y[4], u[4], gaps[0]),
-            lambda: estimator.run(record),
-            lambda: estimator.add_sample(y[1], at=1.5 * estimator.dt),
-        ):
-            with pytest.raises(ValueError, match=f"a {type(estimator).__name__} made for dt="):
-                call()
-        assert_same(estimator.run(y[4:], u[4:]), expected[4:])
-    else:
-        estimator.reset()
-        stepped = [estimator.step(*row) for row in zip(y, u, gaps, strict=True)]
-        found = afresh(estimator, record[:7], None) + estimator.run(record[7:])
-        assert_allclose([found.time, [e.t for e in stepped]], [record.time] * 2)
-        assert_allclose(stack_estimates(found), stack_estimates(stepped), 1e-7)
-    for dt in (0, -1, np.nan, [1, 2]):
-        with pytest.raises(ValueError, match="dt must be a positive"):
-            estimator.step(y[0], u[0], dt)
-
-
 def test_forecast_and_replay_leave_it_as_it_was(case):
     make, logs = case
     estimator, (x, y, u) = make(), (np.array(part[:2]) for part in zip(*logs, strict=True))

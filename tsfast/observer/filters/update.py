@@ -68,33 +68,75 @@ def _take(work: Work, expected: Expected, b: Any, v: Numbers, used: Numbers) -> 
     condition(code, (work.size, q), work.beliefs[b], expected.slope[b], root, v, used)
     return root
 
+# %% ../../../nbs/observer/filters/update.ipynb #search
+class _Search:
+    "The best point so far for belief `b`, and the innovations of the tangent there."
+
+    def __init__(self, work: Work, expected: Expected, b: Any, v: Numbers, used: Numbers) -> None:
+        self.work, self.expected, self.b, self.used, code = work, expected, b, used, work.code
+        self.best, self.trial, self.white = (code.field(None, work.width) for _ in range(3))
+        self.target, self.v = code.field(None, work.q), code.field(None, work.q)
+        self.best.fill(work.size, work.predicted[b][0].pack)
+        self.state = code.scalars(cost=0.0, share=1.0, found=True)
+        for i in code.range(work.q):
+            self.target[i] = expected.mean[b][i] + v[i]
+            self.state.cost += self.misfit(i, expected.mean[b][i])
+
+    def misfit(self, i: Any, value: Any) -> Any:
+        miss = self.expected.difference(i, self.target[i], value) / self.expected.noise[self.b][i]
+        return self.work.code.select(self.used[i] > 0, miss * miss, 0.0)
+
+    def cost(self) -> Any:
+        "That of the trial point, at which the tangent is taken."
+        work, code, expected, white = self.work, self.work.code, self.expected, self.white
+        prior, found = work.predicted[self.b], code.scalars(cost=0.0)
+        (cloud := Tangents(code, work.size, self.trial)).draw(prior)
+        image = cloud.image(work.plan.readings, work.leaves)
+        for i in code.range(work.q):
+            value, mean = cloud.moments(
+                image, i, expected.slope[self.b][i], expected.bend[self.b][i]
+            )
+            miss = expected.difference(i, self.target[i], mean)
+            self.v[i] = code.select(self.used[i] > 0, miss, 0.0)
+            found.cost += self.misfit(i, value) + 0 * self.v[i]
+        white.fill(work.size, lambda start: 0.0)
+        for i in code.range(work.size):
+            row = prior[1 + i]
+            rest = self.trial[i] - prior[0][i] - code.dot((row, white, work.size))
+            is_free = row[i] * row[i] > 1e-12 * code.dot((row, row, work.size))
+            white[i] = code.select(is_free, rest / row[i], 0.0)
+        return found.cost + code.dot((white, white, work.size))
+
+    def towards(self, goal: Numbers) -> None:
+        code, s, best = self.work.code, self.state, self.best
+        s.share, s.found = 2.0, False
+        with code.repeat(lambda: ~s.found & (s.share > 1e-3)):
+            s.share *= 0.5
+            self.trial.fill(
+                self.work.size, lambda k: best.pack(k) + s.share * (goal.pack(k) - best.pack(k))
+            )
+            with code.when((cost := self.cost()) < s.cost):
+                s.cost, s.found = cost, True
+                best.fill(self.work.size, self.trial.pack)
+
 # %% ../../../nbs/observer/filters/update.ipynb #iterate
 def _iterate(work: Work, expected: Expected, b: Any, v: Numbers, used: Numbers) -> Numbers:
-    code, size, after = work.code, work.size, work.beliefs[b]
-    around, target = code.field(None, work.width), code.field(None, work.q)
-    around.fill(size, work.predicted[b][0].pack)
-    for i in code.range(work.q):
-        target[i] = expected.mean[b][i] + v[i]
-    s = code.scalars(more=True, left=code.field("iterations")[0], share=1.0, last=1e300)
+    code, after, search = work.code, work.beliefs[b], _Search(work, expected, b, v, used)
+    s = code.scalars(more=True, left=code.field("iterations")[0], step=0.0)
     with code.repeat(lambda: s.more):
-        root, step = _take(work, expected, b, v, used), code.scalars(size=0.0)
-        for i in code.range(size):
-            moved, row = after[0][i] - around[i], after[1 + i]
-            step.size = code.max(moved * moved / code.dot((row, row, size)), step.size)
-        s.left, s.share = s.left - 1, s.share * code.select(step.size > 0.8 * s.last, 0.5, 1.0)
-        s.more, s.last = (s.left > 0) & (step.size > 1e-4), step.size
+        root, s.step = _take(work, expected, b, v, used), 0.0
+        for i in code.range(work.size):
+            moved, row = after[0][i] - search.best[i], after[1 + i]
+            s.step = code.max(moved * moved / code.dot((row, row, work.size)), s.step)
+        s.left -= 1
+        s.more = (s.left > 0) & (s.step > 1e-4)
         with code.when(s.more):
-            around.fill(
-                size, lambda k: code.fma(s.share, after[0].pack(k) - around.pack(k), around.pack(k))
-            )
-            (cloud := Tangents(code, size, around)).draw(work.predicted[b])
-            image, fresh = cloud.image(work.plan.readings, work.leaves), code.field(None, work.q)
+            search.towards(after[0])
+            s.more = search.state.found
             for i in code.range(work.q):
-                _, mean = cloud.moments(image, i, expected.slope[b][i], expected.bend[b][i])
-                fresh[i] = code.select(used[i] > 0, expected.difference(i, target[i], mean), 0.0)
-                s.more &= fresh[i] == fresh[i]  # or else a sensor has no value there
-            for i in code.range(work.q):
-                v[i] = code.select(s.more, fresh[i], v[i])
+                v[i] = code.select(s.more, search.v[i], v[i])
+    with code.when((s.step > 1e-4) & (search.state.share < 1)):  # whole steps are not to be trusted
+        after[0].fill(work.size, search.best.pack)
     return root
 
 # %% ../../../nbs/observer/filters/update.ipynb #second-look
