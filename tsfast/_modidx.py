@@ -1848,8 +1848,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'tsfast/observer/screening.py'),
                                            'tsfast.observer.screening._require_system': ( 'observer/screening.html#_require_system',
                                                                                           'tsfast/observer/screening.py'),
-                                           'tsfast.observer.screening.onwards': ( 'observer/screening.html#onwards',
-                                                                                  'tsfast/observer/screening.py'),
                                            'tsfast.observer.screening.plausible': ( 'observer/screening.html#plausible',
                                                                                     'tsfast/observer/screening.py'),
                                            'tsfast.observer.screening.screen_for': ( 'observer/screening.html#screen_for',
