@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, signal
 
-from .data import FLOOR, Data
+from .data import FLOOR, Data, head
 from .model import Model, simulate, stabilised
 
 # %% ../../../nbs/systems/blackbox/linear.ipynb #regression
@@ -32,39 +32,44 @@ def _bridged(y: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.stack([np.interp(rows, rows[k], v[k]) if k.any() else 0 * v for v, k in columns], 1)
 
 
-def regress(data: Data, lags: int, warp: float = 0.0) -> Regression | None:
-    "None if there are too few rows with enough of a past."
+def _with_a_past(known: np.ndarray, lags: int, reach: int) -> np.ndarray:
+    "The measured rows from `reach` on whose last `lags` rows are about as complete as most."
+    seen = np.cumsum(np.r_[0, known.any(axis=1)])
+    rows = reach + np.flatnonzero(known[reach:].any(axis=1))
+    past = seen[rows] - seen[rows - lags]
+    return rows[past >= 0.8 * np.median(past)] if len(rows) else rows
+
+
+def regress(
+    data: Data,
+    lags: int,
+    warp: float = 0.0,  # from 0 to 1: how far the lags are stretched towards slow motion
+) -> Regression | None:
+    "None if too few rows have enough of a past."
     m, q = data.u.shape[1], data.y.shape[1]
-    size, reach = (lags + 1) * (m + q), int((lags + 6 * (warp > 0)) * (1 + warp) / (1 - warp))
+    shape, size = (lags + 1, m + q), (lags + 1) * (m + q)
+    reach = int((lags + 6 * (warp > 0)) * (1 + warp) / (1 - warp))
     gram, count = np.zeros((size + 1, size + 1)), 0
     for s in data.stretches:
-        known = data.fitted[s]
-        usable = known.any(axis=1) & (np.arange(len(known)) >= reach)
-        seen = np.cumsum(np.r_[0, known.any(axis=1)])
-        past = seen[:-1] - seen[(np.arange(len(known)) - lags).clip(0)]
-        rows = np.flatnonzero(
-            usable & (past >= 0.8 * np.median(past[usable] if usable.any() else 0))
-        )
-        terms = np.ones((size + 1, len(rows)))
-        channels = np.hstack([data.u[s], _bridged(data.y[s], known)]).T
+        if not len(rows := _with_a_past(data.fitted[s], lags, reach)):
+            continue
+        channels = np.hstack([data.u[s], _bridged(data.y[s], data.fitted[s])]).T
         channels = signal.lfilter([1 - warp], [1, -warp], channels)
-        for lag in range(lags + 1):
-            terms[lag * (m + q) : (lag + 1) * (m + q)] = channels[:, rows]
+        terms = np.ones((size + 1, len(rows)))
+        for lagged in terms[:-1].reshape(*shape, -1):
+            lagged[:] = channels[:, rows]
             channels = signal.lfilter([-warp, 1], [1, -warp], channels)
-        gram += terms @ terms.T
-        count += len(rows)
+        gram, count = gram + terms @ terms.T, count + len(rows)
     if count < 2 * size:
         return None
     now = np.arange(m, m + q)
     others = np.delete(np.arange(size + 1), now)
-    covariance = np.zeros_like(gram)
-    ridge = 1e-11 * count * np.eye(len(others))
-    covariance[np.ix_(others, others)] = np.linalg.inv(gram[np.ix_(others, others)] + ridge)
-    found = np.zeros((q, size + 1))
-    found[:, others] = np.linalg.solve(gram[np.ix_(others, others)] + ridge, gram[others][:, now]).T
-    noise = np.diag(gram[now][:, now] - found @ gram[:, now]).clip(0) / (count - len(others))
-    shape = lags + 1, m + q
-    coefficients, covariance = found[:, :-1].reshape(q, *shape), covariance[:-1, :-1]
+    normal = gram[np.ix_(others, others)] + 1e-11 * count * np.eye(len(others))
+    found, inverse = np.zeros((q, size + 1)), np.zeros_like(gram)
+    found[:, others] = np.linalg.solve(normal, gram[np.ix_(others, now)]).T
+    inverse[np.ix_(others, others)] = np.linalg.inv(normal)
+    noise = np.diag(gram[np.ix_(now, now)] - found @ gram[:, now]).clip(0) / (count - len(others))
+    coefficients, covariance = found[:, :-1].reshape(q, *shape), inverse[:-1, :-1]
     return Regression(coefficients, found[:, -1], warp, noise, covariance.reshape(2 * shape))
 
 # %% ../../../nbs/systems/blackbox/linear.ipynb #delays
@@ -72,13 +77,13 @@ def dead_times(regression: Regression) -> np.ndarray:
     "For each input, how many of its first lags have no effect that the data can show, `[m]`."
     q, lags, channels = regression.coefficients.shape
     scaled = regression.coefficients / np.sqrt(regression.noise + FLOOR**2)[:, None, None]
-    freedom, delays = q * np.arange(1, lags + 1), []
+    freedom, delays = q * np.arange(1, lags + 1), np.zeros(channels - q, int)
     for i in range(channels - q):
         spread, axes = np.linalg.eigh(regression.covariance[:, i, :, i])
         root = np.linalg.cholesky(axes * spread.clip(1e-12 * spread.max()) @ axes.T)
         evidence = np.cumsum(np.sum(np.linalg.solve(root, scaled[:, :, i].T) ** 2, axis=1))
-        delays.append(np.argmax(evidence > 1.5 * freedom + 15))
-    return np.array(delays, int)
+        delays[i] = np.argmax(evidence > 1.5 * freedom + 15)
+    return np.where(delays < 0.8 * lags, delays, 0)  # the last few lags can stand for any sine
 
 # %% ../../../nbs/systems/blackbox/linear.ipynb #realise
 def realise(regression: Regression) -> np.ndarray:
@@ -87,32 +92,26 @@ def realise(regression: Regression) -> np.ndarray:
     m, n, warp = channels - q, (lags - 1) * q, regression.warp
     stacked = regression.coefficients[:, 1:].transpose(1, 0, 2).reshape(n, channels)
     C, D = np.eye(q, n), np.c_[regression.coefficients[:, 0, :m], regression.offset]
-    A, B = np.eye(n, k=q) + stacked[:, m:] @ C, np.c_[stacked[:, :m], np.zeros(n)]
-    B += stacked[:, m:] @ D
+    A = np.eye(n, k=q) + stacked[:, m:] @ C
+    B = np.c_[stacked[:, :m], np.zeros(n)] + stacked[:, m:] @ D
     back = np.linalg.inv(np.eye(n) + warp * A)
-    A, B, C = back @ (A + warp * np.eye(n)), back @ B, C
-    return np.block([[A, B], [(1 - warp**2) * C @ back, D - warp * C @ B]])
+    to_states = [back @ (A + warp * np.eye(n)), back @ B]
+    return np.block([to_states, [(1 - warp**2) * C @ back, D - warp * C @ back @ B]])
 
 
 def with_starts(W: np.ndarray, data: Data) -> Model:
     "The linear model `W`, with the starts that best explain the head of each stretch."
-    n, heads = (
-        len(W) - data.y.shape[1],
-        [slice(s.start, min(s.stop, s.start + 400)) for s in data.stretches],
-    )
-    model, head = stabilised(Model.linear(W, np.zeros((len(heads), n)))), data.part(heads)
-    misses, slopes = head.y - simulate(model, head.u, head.edges)[0], [model.W[n:, :n]]
-    for _ in range(np.diff(head.edges).max() - 1):
+    n, data = len(W) - data.y.shape[1], data.part([head(data, s, 400) for s in data.stretches])
+    model = stabilised(Model.linear(W, np.zeros((len(data.stretches), n))))
+    misses, slopes = data.y - simulate(model, data.u, data.edges)[0], [model.W[n:, :n]]
+    for _ in range(min(np.diff(data.edges).max(), 4000) - 1):
         slopes.append(slopes[-1] @ model.A)
     stacked = np.array(slopes)
-    for start, s in zip(model.starts, head.stretches, strict=True):
-        seen = stacked[: s.stop - s.start][head.fitted[s]]
-        gram = seen.T @ seen + 1e-3 * np.eye(n)
-        start[:] = (
-            np.linalg.lstsq(gram, misses[s][head.fitted[s]] @ seen)[0]
-            if np.trace(gram) > 1e9
-            else np.linalg.solve(gram, misses[s][head.fitted[s]] @ seen)
-        )
+    for start, s in zip(model.starts, data.stretches, strict=True):
+        rows, outputs = np.nonzero(data.fitted[s][: len(stacked)])
+        gram = (seen := stacked[rows, outputs]).T @ seen
+        ridge = (1e-3 + 1e-12 * np.trace(gram)) * np.eye(n)
+        start[:] = np.linalg.solve(gram + ridge, misses[s][rows, outputs] @ seen)
     return model
 
 # %% ../../../nbs/systems/blackbox/linear.ipynb #reduce
