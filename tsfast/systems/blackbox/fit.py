@@ -7,7 +7,7 @@ __all__ = ['ModelFit', 'fit_model']
 
 # %% ../../../nbs/systems/blackbox/fit.ipynb #imports
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, signal
+from scipy import signal
 
 from .data import FLOOR, Data, head
 from .model import Model, simulate, stabilised

@@ -14,7 +14,7 @@ from scipy.optimize import nnls
 
 from .data import Data, Trial, evaluate
 from .model import Model, stabilised
-from .sketch import sketch
+from .sketch import Sketch, sketch
 
 # %% ../../../nbs/systems/blackbox/refine.ipynb #poles
 def pole_slopes(model: Model) -> tuple[np.ndarray, np.ndarray]:
@@ -28,27 +28,39 @@ def pole_slopes(model: Model) -> tuple[np.ndarray, np.ndarray]:
     slopes[:, : model.order, : model.order] = by_entry.real
     return np.abs(poles), slopes[:, model.free]
 
-# %% ../../../nbs/systems/blackbox/refine.ipynb #equations
+# %% ../../../nbs/systems/blackbox/refine.ipynb #curvature
 _ON_V, _ON_W, _ON_STARTS = 3.0, 0.03, 0.1  # 1 / the variance that each is expected to have
 
 
+def _unknowns(model: Model) -> np.ndarray:
+    return np.r_[model.weights[model.free], model.starts.ravel()]
+
+
+def _prior(model: Model) -> np.ndarray:
+    row, column = np.nonzero(model.free)
+    on_weights = _ON_V * (row >= len(model.W)) + _ON_W * (column >= model.V.shape[1])
+    return np.r_[on_weights, np.full(model.starts.size, _ON_STARTS)]
+
+
+def _curvatures(slopes: Sketch, size: int) -> list[np.ndarray]:
+    "Of the weights (upper triangle); and for each start, with the weights and with itself."
+    of_weights, mixed = np.zeros((size, size), order="F"), []
+    for rows in slopes.rows:
+        own, rest = (v.astype(float) for v in np.split(rows, [size], axis=1))
+        linalg.blas.dsyrk(1, own.T, 1, of_weights, overwrite_c=True)
+        mixed.append(np.hstack([rest.T @ own, rest.T @ rest]))
+    return [of_weights, *np.split(np.array(mixed), [size], axis=2)]
+
+# %% ../../../nbs/systems/blackbox/refine.ipynb #equations
 class _Equations:
     "The normal equations at a trial. A step is the free weights' move, then the starts' moves."
 
     def __init__(self, trial: Trial, data: Data, rng: np.random.Generator) -> None:
         self.trial, self.data, self.slopes = trial, data, sketch(trial, data, rng)
-        model, noise = trial.model, trial.cost / data.counts[0].sum()
-        row, column = np.nonzero(model.free)
-        of_network = _ON_V * (row >= len(model.W)) + _ON_W * (column >= model.V.shape[1])
-        self.size = len(row)
-        self.prior = noise * np.r_[of_network, np.full(model.starts.size, _ON_STARTS)]
+        model, self.size = trial.model, int(trial.model.free.sum())
+        self.prior = _prior(model) * trial.cost / data.counts[0].sum()
         self.gradient = self._gathered(self.slopes.gradients) + self.prior * _unknowns(model)
-        self.curvature, mixed = np.zeros((self.size, self.size), order="F"), []
-        for rows in self.slopes.rows:
-            own, rest = (v.astype(float) for v in np.split(rows, [self.size], axis=1))
-            linalg.blas.dsyrk(1, own.T, 1, self.curvature, overwrite_c=True)
-            mixed.append(np.hstack([rest.T @ own, rest.T @ rest]))
-        self.mixed, self.of_starts = np.split(np.array(mixed), [self.size], axis=2)
+        self.curvature, self.mixed, self.of_starts = _curvatures(self.slopes, self.size)
         self.poles, self.by_poles = pole_slopes(model)
 
     def _gathered(self, by_stretch: np.ndarray) -> np.ndarray:
@@ -79,7 +91,7 @@ class _Equations:
         if (excess > 0).any():
             coupling = self.by_poles @ yields
             root = np.linalg.cholesky(coupling + 1e-9 * np.diag(coupling.diagonal()))
-            move = move - yields @ nnls(root.T, np.linalg.solve(root, excess))[0]
+            move = move - yields @ nnls(root.T, np.linalg.solve(root, excess), maxiter=1000)[0]
         left = (own + self.shared @ move).reshape(by_starts.shape)
         return np.r_[move, -np.einsum("rji,rj->ri", self.root, left).ravel()]
 
@@ -93,10 +105,6 @@ class _Equations:
 
 # %% ../../../nbs/systems/blackbox/refine.ipynb #step
 _CAUTION = 0.85  # the inverse of a sketched curvature is too large, on average
-
-
-def _unknowns(model: Model) -> np.ndarray:
-    return np.r_[model.weights[model.free], model.starts.ravel()]
 
 
 def _tried(model: Model, step: np.ndarray, data: Data) -> Trial:
