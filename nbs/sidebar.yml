@@ -53,6 +53,21 @@ website:
                   - systems/fitting/combinations.ipynb
                   - systems/fitting/rivals.ipynb
                   - systems/fitting/progress.ipynb
+              - section: blackbox
+                contents:
+                  - systems/blackbox/index.ipynb
+                  - systems/blackbox/fit.ipynb
+                  - systems/blackbox/kernels.ipynb
+                  - systems/blackbox/model.ipynb
+                  - systems/blackbox/data.ipynb
+                  - systems/blackbox/sketch.ipynb
+                  - systems/blackbox/refine.ipynb
+                  - systems/blackbox/linear.ipynb
+                  - systems/blackbox/start.ipynb
+                  - systems/blackbox/effort.ipynb
+                  - systems/blackbox/search.ipynb
+                  - systems/blackbox/prepare.ipynb
+                  - systems/blackbox/equations.ipynb
               - section: digester
                 contents:
                   - systems/digester/index.ipynb

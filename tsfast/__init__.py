@@ -20,6 +20,7 @@ _HOMES = {
     "dense": "engine.terms",
     "t": "engine.terms",
     "fit_parameters": "systems",
+    "fit_model": "systems",
     "Record": "tsdata",
     "read_record": "tsdata",
     "create_dls": "tsdata",
@@ -67,6 +68,7 @@ if TYPE_CHECKING:
     from tsfast.pinn import fit_surrogate as fit_surrogate
     from tsfast.systems import Coordinates as Coordinates
     from tsfast.systems import System as System
+    from tsfast.systems import fit_model as fit_model
     from tsfast.systems import fit_parameters as fit_parameters
     from tsfast.tsdata import Record as Record
     from tsfast.tsdata import create_dls as create_dls

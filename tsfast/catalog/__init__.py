@@ -21,6 +21,7 @@ from ..training.distributed import rank
 # %% ../../nbs/catalog/index.ipynb #kinds
 KINDS = {
     "system": "systems.System",
+    "model-fit": "systems.ModelFit",
     "parameter-fit": "systems.ParameterFit",
     "surrogate": "pinn.Surrogate",
     "rollout": "pinn.Rollout",

@@ -80,7 +80,10 @@ def sample(data: Data, n_rows: int, n_stretches: int) -> Data:
     # Steps of the golden ratio spread evenly, and fall in with no rhythm of the records.
     order = np.argsort(np.arange(len(pieces)) * (5**0.5 - 1) / 2 % 1)[:n_stretches]
     count = np.searchsorted(np.cumsum([pieces[i].stop - pieces[i].start for i in order]), n_rows)
-    return data.part([pieces[i] for i in sorted(order[: count + 1])])
+    part = data.part([pieces[i] for i in sorted(order[: count + 1])])
+    for s in part.stretches:
+        part.held[s][: min(200, (s.stop - s.start) // 4)] = False  # these rows set the start
+    return part
 
 
 def head(data: Data, stretch: slice, n_rows: int) -> slice:
@@ -116,7 +119,7 @@ def _period(u: np.ndarray) -> int:
 def held_rows(u: np.ndarray) -> np.ndarray:
     "The rows of one stretch to hold out: the last fifth of each part of the inputs' period."
     period = _period(u) if len(u) >= 400 else len(u)
-    parts = np.clip(period // 250, 2, 4)
+    parts = max(2, min(4, period // 250), period // 4000)
     return np.arange(len(u)) % period * 5 * parts // period % 5 == 4
 
 # %% ../../../nbs/systems/blackbox/data.ipynb #trial

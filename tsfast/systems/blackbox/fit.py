@@ -72,7 +72,7 @@ class ModelFit(Fit):
         return {key: getattr(self, key) for key in ("order", "n_units", "delay", "linear_held_out")}
 
     def _start(self, problem: Problem, record: Record) -> tuple[FitTask, Point]:
-        if not np.isnan(problem.x0_guess).all():
+        if not np.isnan([problem.x0_guess[0], problem.runs[0].known]).all():
             return super()._start(problem, record)
         start = _warm_start(self, problem.runs[0], problem.keep_outliers)
         return problem.task(problem.runs), Point(np.empty(0), start[None])

@@ -58,16 +58,16 @@ def regressions(data: Data, order: int) -> list[Regression]:
     return found
 
 # %% ../../../nbs/systems/blackbox/search.ipynb #linear
-_ORDERS = (*range(1, 9), *range(10, MAX_ORDER + 1, 2))
+_ORDERS = [*range(1, 9), *range(10, MAX_ORDER + 1, 2)]
 
 
-def best_linear(data: Data, found: list[Regression], order: int | None, effort: Effort) -> Trial:
+def best_linear(data: Data, found: list[Regression], orders: list[int], effort: Effort) -> Trial:
     "The linear model of the lowest order that no higher one clearly beats."
     sources = [with_starts(realise(regression), data) for regression in found]
     makers = [reductions(source, data, MAX_ORDER) for source in sources]
     room = data.counts[0].sum() / (5 * (data.u.shape[1] + data.y.shape[1]))
-    most = max(1, min(max(source.order for source in sources), room))
-    orders = [order] if order else [n for n in _ORDERS if n <= most]
+    most = max(orders[0], min(max(source.order for source in sources), room))
+    orders = [n for n in orders if n <= most]
 
     def first(n: int) -> Trial:
         trials = (evaluate(make(n), data) for make in makers)
@@ -98,15 +98,16 @@ def linear_stage(
     data: Data, order: int | None, effort: Effort
 ) -> tuple[Trial, np.ndarray, Regression]:
     "The best linear model, the delays of its inputs, and the longest regression."
-    found = regressions(data, order or 1)
-    plain = best_linear(data, found, order, effort)
+    found, orders = regressions(data, order or 1), [order] if order else _ORDERS
     delays = (dead_times(found[0]) - 2).clip(0)  # the states take up what is left
-    if delays.max(initial=0) > 1 and not effort.spent:
-        later = delayed(data, delays)
-        shifted = best_linear(later, regressions(later, order or 1), order, effort)
-        simpler = shifted.model.order < plain.model.order
-        if shifted.score < plain.score + margin(shifted, later) * (1 if simpler else -1):
-            return shifted, delays, found[0]
+    if delays.max(initial=0) < 2:
+        return best_linear(data, found, orders, effort), 0 * delays, found[0]
+    later = delayed(data, delays)
+    shifted = best_linear(later, regressions(later, order or 1), orders, effort)
+    plain = best_linear(data, found, [n for n in orders if n <= shifted.model.order + 4], effort)
+    simpler = shifted.model.order < plain.model.order
+    if shifted.score < plain.score + margin(shifted, later) * (1 if simpler else -1):
+        return shifted, delays, found[0]
     return plain, 0 * delays, found[0]
 
 # %% ../../../nbs/systems/blackbox/search.ipynb #grow
