@@ -30,7 +30,7 @@ from ...tsdata.record import Record
 # %% ../../../nbs/systems/blackbox/fit.ipynb #start
 def _warm_start(fit: "ModelFit", run: Run, keep_outliers: bool) -> np.ndarray:
     "The likeliest state at the first row of `run`."
-    system, lags = fit.system, [round(delay / fit.system.dt) for delay in fit.delay.values()]
+    system, lags = fit.system, [round(v / (fit.system.dt or 1)) for v in fit.delay.values()]
     centre = np.r_[np.zeros(fit.order), np.repeat(run.u[0], lags)]
     spread = np.r_[np.ones(fit.order), np.repeat(np.ptp(system.input_range, axis=1) / 4, lags)]
     noise = fit._noise() + FLOOR**2 * np.ptp(np.vstack(fit.outputs), axis=0) + 1e-150

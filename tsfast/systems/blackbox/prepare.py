@@ -60,7 +60,7 @@ class Channels(NamedTuple):
 def _names(given: Sequence[Sequence[str] | None], count: int, letter: str) -> tuple[str, ...]:
     "Those of the record that names the most; or else u, or u1, u2, ..."
     plain = [letter] if count == 1 else [f"{letter}{i + 1}" for i in range(count)]
-    return tuple(max((names for names in given if names), key=len, default=plain))
+    return max((tuple(names) for names in given if names), key=len, default=tuple(plain))
 
 
 def _channels(names: tuple[str, ...], values: np.ndarray) -> Channels:
