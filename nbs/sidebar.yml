@@ -163,6 +163,7 @@ website:
                   - observer/filters/unscented.ipynb
                   - observer/filters/model.ipynb
                   - observer/filters/priors.ipynb
+                  - observer/filters/mixture.ipynb
                   - observer/filters/plan.ipynb
                   - observer/filters/predict.ipynb
                   - observer/filters/update.ipynb

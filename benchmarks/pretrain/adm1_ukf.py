@@ -5,23 +5,23 @@ from pathlib import Path
 import numpy as np
 
 import tsfast
-from tsfast.observer.digester.benchmark import benchmark_split
-from tsfast.observer.digester.ukf import build_ukf, split_by_acid
-from tsfast.systems.digester.constants import KINETIC_NAMES
-from tsfast.systems.digester.model import adm1
+from tsfast.observer import UnscentedKalmanFilter, benchmark_split, build_ukf
+from tsfast.observer.filters.priors import usual_priors
+from tsfast.systems import adm1
+from tsfast.systems.digester.plans import scaled_params
+from tsfast.systems.scenarios import Drawn
+
+
+def shipped_filter() -> UnscentedKalmanFilter:
+    """The usual filter, with further beliefs for plants that start as the benchmark's do."""
+    ukf, series = build_ukf(adm1("pyadm1ode")), benchmark_split("train", 1500)
+    as_declared = np.ones((len(series), len(ukf.input_names)))
+    params = scaled_params(ukf.system, np.hstack([series.kinetic_factors, as_declared]))
+    *narrow, _ = usual_priors(ukf.model, Drawn(series.states[:, 0], series.feed, params), None)
+    ukf.priors = narrow + ukf.priors
+    ukf.reset()
+    return ukf
+
 
 if __name__ == "__main__":
-    plant, series = adm1("pyadm1ode"), benchmark_split("train", 1000)
-    kinetics = series.kinetic_factors * [plant.params[name] for name in KINETIC_NAMES]
-
-    def ensemble(which: np.ndarray, rows: np.ndarray | int) -> tuple[np.ndarray, dict]:
-        params = dict(zip(KINETIC_NAMES, kinetics[which].T, strict=True))
-        return series.states[which, rows], params
-
-    overloaded, everyone = series.modes == "stable_high", np.arange(len(series))
-    any_time = np.random.default_rng(0).integers(len(series.time), size=len(series))
-    ukf = build_ukf(plant, seed=0)
-    # A healthy start, two overloaded ones, and a plant that is joined at any time.
-    soured = split_by_acid(series.states[overloaded, 0], kinetics[overloaded])
-    ukf.start_from(ensemble(~overloaded, 0), *soured, ensemble(everyone, any_time))
-    tsfast.save(ukf, Path(tsfast.__file__).parent / "data" / "adm1-ukf.safetensors")
+    tsfast.save(shipped_filter(), Path(tsfast.__file__).parent / "data" / "adm1-ukf.safetensors")

@@ -8,4 +8,6 @@ from ..storage import Saved
 
 # %% ../../nbs/catalog/upgrade_biogas.ipynb #step
 def upgrade_biogas(saved: Saved) -> None:
-    "Convert one part from format 2, in place. Called for every part, children first."
+    "An unscented filter always kept its second-order terms."
+    if "process_root" in saved.tensors:
+        saved.config["second_order"] = True

@@ -28,8 +28,11 @@ class UnscentedKalmanFilter(KalmanFilter):
         alpha: float | None = None,  # by default the sigma points lie about 1.5 σ out
         beta: float = 2.0,  # 2 is right for a Gaussian
         kappa: float = 0.0,  # the points lie alpha √(n + kappa) σ out
+        second_order: bool | None = None,  # by default unless the system declares coordinates
         **settings: Any,  # x0, P0, Q, track and the other settings of `KalmanFilter`
     ) -> None:
         super().__init__(system, dt, noise_std, **settings)
         size = self.model.size + np.count_nonzero(self.screen.input_noise(1))
-        self.points = SigmaPoints(1.5 / size**0.5 if alpha is None else alpha, beta, kappa)
+        alpha = 1.5 / size**0.5 if alpha is None else alpha
+        bends = not system.declares_coordinates if second_order is None else bool(second_order)
+        self.points = SigmaPoints(alpha, beta, kappa, bends)

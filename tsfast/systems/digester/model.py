@@ -24,7 +24,7 @@ from tsfast.systems.digester.constants import (
     Substrate,
     adm1_constants,
 )
-from .coordinates import ADM1_COORDINATES
+from .coordinates import POOLED_COORDINATES
 from .equations import derivatives, monitor, outflow, outputs
 from .plans import menu_of, usual_feed
 from .scenarios import adm1_scenarios
@@ -67,7 +67,7 @@ def _trace(substrates: Sequence[Substrate], largest_feed: float) -> System:
         monitor=monitor,
         positive=POSITIVE,
         scenarios=adm1_scenarios,
-        coordinates=ADM1_COORDINATES,
+        coordinates=POOLED_COORDINATES,
         name="adm1",
         units=_UNITS | dict.fromkeys(names, "t/d"),
         time_unit="d",
