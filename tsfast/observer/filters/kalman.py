@@ -20,12 +20,13 @@ from ..estimates import Flags
 from .allowance import Allowance, for_readings, usual_allowance
 from .belief import Belief, solver_params
 from .innovations import recovery_for
+from .mixture import from_scenarios, usual_drift
 from .model import FilterModel
 from tsfast.observer.filters.priors import (
     fit_prior,
     given_root,
     prior_at,
-    usual_prior,
+    usual_priors,
     usual_solver,
 )
 from .smoothing import Smoothed, smooth_from
@@ -158,6 +159,7 @@ class KalmanFilter(Manual):
         look_back: float | None = None,  # how late a sample may be; 10,000 samples or ten days
         solver: Mapping[str, Any] | None = None,  # settings of `System.simulate`, such as rtol
         recovery: Mapping[str, Any] | None = None,  # settings of `Recovery`
+        seed: int | None = 0,  # of the sample of the system's scenarios, if it declares any
     ) -> None:
         system = with_sensors(system, noise_std, expressions)
         noises = {"input_std": input_std, "relative_noise": relative_noise}
@@ -169,14 +171,16 @@ class KalmanFilter(Manual):
             require_beat(self.dt, system.dt)
         self.system, self.hold = system, one_of("hold", hold, ("zoh", "foh"))
         self.gate, self.look_back = None if gate is None else positive("gate", gate), look_back
+        wanted = x0 is None, Q is None or allowance is None
+        drawn, track = from_scenarios(system, self.dt, track or {}, *wanted, seed)
         if usual := allowance is None and Q is None:
             online = {k: std for k, std in noise_std.items() if k not in screen.occasional}
-            allowance = usual_allowance(system, online, dt, track or ())
+            allowance = usual_allowance(system, online, dt, track)
         self.allowance = Allowance() if allowance is None else allowance
         self.allowance.check(system, self.sensor_names)
-        self.model = model = FilterModel(system, track or {}, self.allowance.entries)
-        self.process_root = given_root("Q", Q, model, 1e-3 * model.spread / self.dt**0.5)
-        self.priors = [usual_prior(model, P0, self.dt) if x0 is None else prior_at(model, x0, P0)]
+        self.model = model = FilterModel(system, track, self.allowance.entries)
+        self.process_root = given_root("Q", Q, model, usual_drift(model, drawn, self.dt))
+        self.priors = usual_priors(model, drawn, P0) if x0 is None else [prior_at(model, x0, P0)]
         self.solver = usual_solver(model, self.priors[0], self.dt) | dict(solver or {})
         model.solver.pose(solver_params(model, system), hold=hold, **self.solver)  # checks them now
         self.recovery = recovery_for(system, recovery or {})
@@ -218,7 +222,7 @@ def _from_saved(cls: Any, saved: Saved) -> Any:
     config |= {key: screen[key] for key in ("noise_std", "input_std", "relative_noise")}
     config["allowance"], report = Allowance(**config["allowance"]), Report(**config.pop("report"))
     x0 = system.state_range.mean(1)  # any will do; the stored priors replace it
-    kf = cls(system, stream.config["dt"], x0=x0, **config)
+    kf = cls(system, stream.config["dt"], x0=x0, Q=0, **config)
     kf.priors = [Gaussian(rows[0], rows[1:]) for rows in saved.tensors["priors"].numpy()]
     kf.solver, kf.process_root = config["solver"], saved.tensors["process_root"].numpy()
     kf.report = report

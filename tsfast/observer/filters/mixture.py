@@ -81,9 +81,10 @@ def _refit(points: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
     for _ in range(15):
         weights = shares / shares.sum(1, keepdims=True)
         apart = points - (weights @ points)[:, None]
-        cov = (weights[..., None] * apart).swapaxes(1, 2) @ apart + 0.25 * np.eye(points.shape[1])
-        squares = (apart @ np.linalg.inv(cov) * apart).sum(-1)
-        logs = np.log(shares.mean(1))[:, None] - (squares + np.linalg.slogdet(cov)[1][:, None]) / 2
+        variances, axes = np.linalg.eigh((weights[..., None] * apart).swapaxes(1, 2) @ apart)
+        variances = variances.clip(min=0.1)[:, None]  # nothing is gained by a narrower belief
+        misfit = ((apart @ axes) ** 2 / variances + np.log(variances)).sum(-1)
+        logs = np.log(shares.mean(1))[:, None] - misfit / 2
         total = logsumexp(logs, 0)
         shares = np.exp(logs - total) + 1e-12
     return float(total.mean()), shares

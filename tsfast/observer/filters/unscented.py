@@ -123,19 +123,20 @@ class SigmaPoints:
     alpha: float = 1.0  # the points lie alpha √(n + kappa) standard deviations out
     beta: float = 2.0  # 2 is right for a Gaussian
     kappa: float = 0.0
+    second_order: bool = True  # False leaves only the slopes
 
     def __post_init__(self) -> None:
         if not (0 < self.alpha < np.inf and 0 <= self.beta < np.inf and 0 <= self.kappa < np.inf):
             raise ValueError(f"alpha must be positive, and beta and kappa not negative: {self}")
 
     def fields(self, *sizes: int) -> dict[str, list[float]]:
-        """What `Points` of these sizes read: γ, 1 / 2γ, w and c."""
-        found = {}
+        """What `Points` of these sizes read: γ, 1 / 2γ, w, c and the factor of B."""
+        found, kept = {}, float(self.second_order)
         for n in sizes:
             gamma = self.alpha * (n + self.kappa) ** 0.5
             w = 0.5 / gamma**2
             c = (1 - max(1 + 2 * n * w * (self.beta - self.alpha**2), 0) ** 0.5) / (2 * n * w)
-            found[f"weights_{n}"] = [gamma, 0.5 / gamma, w, c]
+            found[f"weights_{n}"] = [gamma, 0.5 / gamma, kept * w, c, kept * 0.5 / gamma]
         return found
 
 # %% ../../../nbs/observer/filters/unscented.ipynb #points-cloud
@@ -147,7 +148,7 @@ class Points(Cloud):
     def __init__(self, code: Dense, size: int) -> None:
         super().__init__(code, size)
         self.count, self.centre = 2 * size + 1, 2 * size
-        self.weights = code.field(f"weights_{size}", 4)
+        self.weights = code.field(f"weights_{size}", 5)
         self.points = code.field(None, size, self.room)
 
     def draw(self, belief: Numbers) -> None:
@@ -162,11 +163,11 @@ class Points(Cloud):
         x.fill(lambda i: self.points[i].pack(start))
 
     def moments(self, image: Numbers, i: Any, slope: Numbers, bend: Numbers) -> tuple[Any, Any]:
-        code, n, row, (half, w, c) = (
+        code, n, row, (half, w, c, bent) = (
             self.code,
             self.size,
             image[i],
-            (self.weights[k] for k in (1, 2, 3)),
+            (self.weights[k] for k in (1, 2, 3, 4)),
         )
         centre, found = self.defined(row[self.centre]), code.variables(sum=0.0)
         for start in code.packs(n):
@@ -176,7 +177,7 @@ class Points(Cloud):
             found.sum += plus + minus
         m = w * code.total(found.sum)
         bend.fill(
-            n, lambda at: code.select(code.among(at, n), (bend.pack(at) - 2 * c * m) * half, 0.0)
+            n, lambda at: code.select(code.among(at, n), (bend.pack(at) - 2 * c * m) * bent, 0.0)
         )
         return centre, centre + m
 

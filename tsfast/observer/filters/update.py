@@ -158,7 +158,7 @@ def _second_look(work: Work, expected: Expected, b: Any) -> None:
             stds[i] = code.select(fits, abs(misses[i]) / code.max(abs(v[i]), 0.1), stds[i])
 
 # %% ../../../nbs/observer/filters/update.ipynb #weigh
-_HOPELESS, _PATIENCE = -12.0, 96
+_HOPELESS, _PATIENCE = -12.0, 400
 
 
 def _weigh(work: Work, likelihoods: Numbers, places: Numbers) -> None:
