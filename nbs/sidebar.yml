@@ -48,6 +48,7 @@ website:
                   - systems/fitting/outliers.ipynb
                   - systems/fitting/cleaning.ipynb
                   - systems/fitting/noise.ipynb
+                  - systems/fitting/missing.ipynb
                   - systems/fitting/diagnostics.ipynb
                   - systems/fitting/uncertainty.ipynb
                   - systems/fitting/combinations.ipynb

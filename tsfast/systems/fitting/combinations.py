@@ -93,14 +93,15 @@ def _combinations(
     theta, starts = trial.point
     own, found = theta[group], []
 
-    def cost(values: np.ndarray) -> tuple[int, float]:
+    def rise(values: np.ndarray) -> float:
         moved = theta.copy()
         moved[group] = values
-        return evaluate(shooting, Point(moved, starts))[:2]
+        new = evaluate(shooting, Point(moved, starts))
+        return np.inf if new.n_failed else max(new.cost - trial.cost, 1e-5 * trial.cost)
 
     relative = null.sum(0) / own
     relative *= 0.2 / np.abs(relative).max()
-    product = own.all() and cost(own * np.exp(relative)) < cost(own * (1 + relative))
+    product = own.all() and rise(own * np.exp(relative)) < 2 * rise(own * (1 + relative))
     for row in _invariants(null / own if product else null):
         parts = np.abs(row) * (1 if product else np.linalg.norm(null, axis=0))
         row = np.where(parts > 1e-2 * parts.max(), row, 0)

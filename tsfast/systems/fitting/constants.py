@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from .arguments import Problem
-from .cleaning import unlogged
+from .cleaning import skipped
 from .combinations import undetermined
-from .diagnostics import diagnose
+from .diagnostics import Diagnosis, diagnose
 from .prediction import normal_reach, run_variance
 from .result import Fit
-from .rivals import Rival, better_timing
+from .rivals import Rival, rivals_of
 from .search import Solution
 from tsfast.systems.fitting.task import (
     FitTask,
@@ -162,8 +162,7 @@ def _by_record(problem: Problem, solution: Solution) -> dict[str, Any]:
     task, (states, outputs) = shooting.task, shooting.trajectories(trial.point)
     parts: list[list[Any]] = [[] for _ in problem.runs]
     for k, run in enumerate(task.runs):
-        head = unlogged(task, trial.point.theta, k)
-        head &= np.isnan(run.y[head]).all()
+        head = np.arange(len(run.y)) < skipped(solution, run)
         parts[run.record].append((states[k], outputs[k], run.u, run.y, head))
     found: dict[str, Any] = {key: [] for key in ("states", "outputs", "residuals", "set_aside")}
     for logged, own in zip(problem.runs, parts, strict=True):
@@ -209,10 +208,10 @@ def _group_caution(task: FitTask, group: tuple[str, ...], texts: list[str]) -> s
     return caution + f" (the input {', '.join(still)} never moves)" * bool(still)
 
 # %% ../../../nbs/systems/fitting/constants.ipynb #errors
-def _errors(solution: Solution, wrong: np.ndarray, rivals: Sequence[Rival]) -> dict[str, Any]:
+def _errors(solution: Solution, diagnosis: Diagnosis, rivals: Sequence[Rival]) -> dict[str, Any]:
     "The fields of a `ParameterFit` that describe the unknowns."
     shooting, trial, _ = solution
-    task, theta, found = shooting.task, trial.point.theta, assess(shooting, trial, wrong)
+    task, theta, found = shooting.task, trial.point.theta, assess(shooting, trial, diagnosis)
     system, labels, sizes = task.system, _labels(task), np.hypot(theta, task.knee)
     groups, seen = undetermined(shooting, trial, found, labels), found.by_noise + found.by_model
     covariance = seen + sum(np.outer(r.theta - theta, r.theta - theta) for r in rivals)
@@ -238,7 +237,7 @@ def _errors(solution: Solution, wrong: np.ndarray, rivals: Sequence[Rival]) -> d
         at_bounds=[labels[k] for k in shown if bounded[k]],
         shared=(names, seen[shared][:, shared]),
         held_out={name: rmse for name, rmse, n_values in held_out if n_values},
-        notes=notes + [rival.caution for rival in rivals],
+        notes=notes + [rival.caution for rival in rivals if rival.caution],
     )
 
 # %% ../../../nbs/systems/fitting/constants.ipynb #finish
@@ -248,9 +247,13 @@ def result_of(problem: Problem, solution: Solution, rivals: Sequence[Rival] = ()
     task, theta = solution.shooting.task, solution.trial.point.theta
     timed_out, followed = task.progress.timed_out, _by_record(problem, solution)
     inputs = [[run.u for run in task.runs if run.record == k] for k in range(len(problem.runs))]
-    diagnosis = diagnose([*map(np.concatenate, inputs)], followed["outputs"], followed["residuals"])
+    arrays = [*map(np.concatenate, inputs)], followed["outputs"], followed["residuals"]
+    diagnosis = diagnose(*arrays, len(task.system.states))
     if len(theta) and (diagnosis.wrong.any() or not diagnosis.white.all()):
-        rivals = [*rivals, *([] if task.progress.expired else better_timing(solution))]
+        rivals = [
+            *rivals,
+            *([] if task.progress.expired else rivals_of(solution, diagnosis.memory)),
+        ]
     values = _by_name(task, theta, "constant", task.system.params)  # type: ignore[arg-type]
     means = {k: v if isinstance(v, float) else v.mean() for k, v in values.items()}
     fit = ParameterFit(
@@ -260,7 +263,7 @@ def result_of(problem: Problem, solution: Solution, rivals: Sequence[Rival] = ()
         timed_out=timed_out,
         hold=task.hold,
         **followed,
-        **_errors(solution, diagnosis.wrong, rivals),
+        **_errors(solution, diagnosis, rivals),
     )
     fit.diagnosis = diagnosis
     return fit

@@ -13,27 +13,23 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 from scipy.special import chdtrc
 
-from .noise import filtered, is_white, noise_filter
+from .missing import Missing, missing_terms
+from .noise import filtered, is_white, noise_filter, standard
 
 # %% ../../../nbs/systems/fitting/diagnostics.ipynb #features
-def _past(u: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    "The means of one input between these lags, `[len(edges) - 1, time]`."
-    sums = np.concatenate([np.zeros(edges[-1]), np.cumsum(u - u[0])])
-    ends = np.array([sums[edges[-1] - lag :][: len(u)] for lag in edges])
-    return (ends[:-1] - ends[1:]) / np.diff(edges)[:, None] + u[0]
+def _past(u: np.ndarray, edges: list[int]) -> np.ndarray:
+    "The sums of each input between these lags, `[m * (len(edges) - 1), time]`."
+    sums = np.cumsum(np.concatenate([u[:1].repeat(edges[-1], 0), u]).T, axis=1)
+    ends = np.stack([sums[:, edges[-1] - lag :][:, : len(u)] for lag in edges], axis=1)
+    return (ends[:, :-1] - ends[:, 1:]).reshape(-1, len(u))
 
 
-def _shapes(y: np.ndarray, rate: np.ndarray) -> np.ndarray:
-    "Functions of one output and its rate, `[8, time]`."
-    square, sign = y * y, np.sign(rate)
-    return np.array([y * 0 + 1, y, square, square * y, rate, sign, sign * rate * rate, y * rate])
-
-
-def _standard(parts: Sequence[np.ndarray]) -> list[np.ndarray]:
-    whole = np.concatenate(parts)
-    mean = whole.sum() / len(whole)
-    size = (np.sum((whole - mean) ** 2) / len(whole)) ** 0.5
-    return [(part - mean) * (1 / size if size > 1e-12 * abs(mean) else 0) for part in parts]
+def _features(past: np.ndarray, y: np.ndarray) -> np.ndarray:
+    "With the functions of one output, `[features, time]`."
+    x = np.empty((len(past) + 5, len(y)))
+    x[:-5], x[-5], x[-4], x[-3], x[-2] = past, 1, y, y * y, y * y * y
+    x[-1, 0], x[-1, 1:] = 0, y[1:] - y[:-1]
+    return x
 
 # %% ../../../nbs/systems/fitting/diagnostics.ipynb #test
 def _quadratic(matrix: np.ndarray, vector: np.ndarray) -> float:
@@ -69,7 +65,8 @@ class Diagnosis(NamedTuple):
     memory: np.ndarray  # [q], the correlation of each residual with the next
     by_input: np.ndarray  # [q, m], the share that follows each input
     by_motion: np.ndarray  # [q], the share that follows the model's own output
-    wrong: np.ndarray  # [q], the share that follows any of them
+    wrong: np.ndarray  # [q], the share that follows any of them, or a missing term
+    missing: dict[int, Missing]  # by output
 
 
 def _sampled(arrays: Sequence[np.ndarray], most: int = 100_000) -> list[np.ndarray]:
@@ -84,31 +81,35 @@ def diagnose(
     inputs: Sequence[np.ndarray],  # [time, m] for each record
     outputs: Sequence[np.ndarray],  # [time, q], the model's
     residuals: Sequence[np.ndarray],  # [time, q], NaN where there is none
+    n_states: int = 2,  # of the model
 ) -> Diagnosis:
     "What each output's residuals follow."
-    inputs, outputs, residuals = map(_sampled, (inputs, outputs, residuals))
-    m, q, longest = inputs[0].shape[1], outputs[0].shape[1], max(map(len, inputs))
-    edges = np.array([0, 1, 2, 3, 5, *(2**k for k in range(3, (longest // 8).bit_length()))])
-    pasts = [[_past(u, edges) for u in _standard([u[:, i] for u in inputs])] for i in range(m)]
-    k = len(edges) - 1
+    us, ys, rs = map(_sampled, (inputs, outputs, residuals))
+    m, q, longest = us[0].shape[1], ys[0].shape[1], max(map(len, us))
+    edges = [0, 1, 2, 3, 5, *(2**k for k in range(3, (longest // 8).bit_length()))]
+    pasts, k = [_past(u, edges) for u in standard(us)], len(edges) - 1
     groups = [*(slice(i * k, i * k + k) for i in range(m)), slice(m * k, None)]
-    found = Diagnosis(np.ones(q, bool), np.zeros(q), np.zeros((q, m)), np.zeros(q), np.zeros(q))
+    found = Diagnosis(np.ones(q, bool), np.zeros(q), np.zeros((q, m)), np.zeros(q), np.zeros(q), {})
     for c in range(q):
-        known = [~np.isnan(r[:, c]) for r in residuals]
-        errors = [r[rows, c] for r, rows in zip(residuals, known, strict=True)]
-        whole, model = np.concatenate(errors), [y[:, c] for y in outputs]
-        size = np.sqrt(whole @ whole / max(len(whole), 1))
+        known, model = [~np.isnan(r[:, c]) for r in rs], [y[:, c] for y in ys]
+        errors = [r[:, c][rows] for r, rows in zip(rs, known, strict=True)]
+        whole = np.concatenate(errors)
+        size = (whole @ whole / max(len(whole), 1)) ** 0.5
         if len(whole) < 8 or not size > 1e-5 * np.ptp(np.concatenate(model)):  # the solver's error
             continue
         whole /= size
         found.white[c], found.memory[c] = is_white(whole), whole[1:] @ whole[:-1] / len(whole)
-        rates, features = _standard([np.diff(y, prepend=y[0]) for y in model]), []
-        for j, (y, rate, rows) in enumerate(zip(_standard(model), rates, known, strict=True)):
-            x = np.concatenate([*(past[j] for past in pasts), _shapes(y, rate)])
-            features += [x if rows.all() else x[:, rows]] if rows.any() else []
+        features = [
+            _features(past, y)[:, slice(None) if rows.all() else rows]
+            for past, y, rows in zip(pasts, standard(model), known, strict=True)
+            if rows.any()
+        ]
         errors = [e / size for e in errors if len(e)]
         shares, found.wrong[c] = _explained(features, errors, groups, found.white[c])
         found.by_input[c], found.by_motion[c] = shares[:-1], shares[-1]
+        own = ([a[:, c] for a in arrays] for arrays in (outputs, residuals))
+        if not found.white[c] and (missing := missing_terms(inputs, *own, min(n_states, 4))):
+            found.missing[c], found.wrong[c] = missing, max(missing.share, found.wrong[c])
     return found
 
 # %% ../../../nbs/systems/fitting/diagnostics.ipynb #correlation

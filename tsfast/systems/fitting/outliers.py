@@ -92,14 +92,17 @@ def _stretches(
     return _marked(n, first[bad], stop[bad])
 
 # %% ../../../nbs/systems/fitting/outliers.ipynb #frozen
-def _frozen(y: np.ndarray, r: np.ndarray, scale: float, least: int) -> tuple[np.ndarray, ...]:
-    "The first row, the end and the RMS of `r` of each repetition that has a jump at one end."
+def _frozen(
+    y: np.ndarray, r: np.ndarray, scale: float, least: int, k: float, noisy: bool
+) -> tuple[np.ndarray, ...]:
+    "The first row, the end and the RMS of `r` of each doubtful repetition of `least` or more."
     first = np.flatnonzero(np.append(True, y[1:] != y[:-1]))
     stop, power = np.append(first[1:], len(y)), np.add.reduceat(r**2, first)
     keep = stop - first >= least
     first, stop, power = first[keep], stop[keep], power[keep]
-    jump = _FAR * np.maximum(scale, _nearby(np.abs(np.diff(r, append=r[-1])), first, stop))
+    jump = k * np.maximum(scale, _nearby(np.abs(np.diff(r, append=r[-1])), first, stop))
     bad = _jumps(y, r, first, -1, jump) | _jumps(y, r, stop - 1, 1, jump)
+    bad |= noisy & (stop - first >= 8) & (y.min() < y[first]) & (y[first] < y.max())
     return first[bad], stop[bad], np.sqrt(power / (stop - first))[bad]
 
 
@@ -116,12 +119,13 @@ def _suspects(y: np.ndarray) -> np.ndarray:
         found[far] |= _is_code(y[far])
     rest = y[~found] if found.any() else y
     steps = np.abs(np.diff(rest, append=rest[-1]))
-    if len(rest) < 12 or not steps.max() > _FAR * (scale := _typical(steps)):
+    scale, repeats = _typical(steps), np.count_nonzero(steps == 0)
+    if len(rest) < 12 or not (steps.max() > _FAR * scale or 8 <= repeats < len(rest)):
         return found
     scale = max(scale, _resolution(rest))
     odd = _stretches(rest, rest - median_filter(rest, 9, mode="mirror"), steps, scale, _FAR)
-    if (steps > 0).mean() > 0.5:  # the sensor does not repeat itself as a rule
-        odd |= _marked(len(rest), *_frozen(rest, rest, scale, 8)[:2])
+    if repeats < 0.5 * len(rest):  # the sensor does not repeat itself as a rule
+        odd |= _marked(len(rest), *_frozen(rest, rest, scale, 8, 2, noisy=True)[:2])
     found[~found] = odd
     return found
 
@@ -140,11 +144,17 @@ def _outliers(y: np.ndarray, r: np.ndarray, suspected: np.ndarray) -> np.ndarray
     scale, k = _typical(size[~suspected]), _FAR * (1 + 10 / n)  # few samples misjudge the scale
     if not size.max() > k * scale:
         return np.zeros(n, bool)
-    scale = max(scale, _resolution(y[~suspected]))
+    scale = max(scale, resolution := _resolution(y[~suspected]))
     sizes, rows = np.where(suspected, scale / 1.4826, size), np.flatnonzero(suspected)
     found = _stretches(y, r, sizes, scale, k) if n >= 12 else np.zeros(n, bool)
-    found[rows] |= size[rows] > k * np.maximum(scale, _nearby(sizes, rows, rows + 1))
-    first, stop, rms = _frozen(y, r.clip(-1e100, 1e100), scale, 3)
+    steps, bends = (_typical(np.abs(np.diff(r[~suspected], order))) for order in (1, 2))
+    first, stop, rms = _frozen(
+        y, r.clip(-1e100, 1e100), scale, 3, k, bends > steps > 9 * resolution
+    )
+    # A suspect that repeats its neighbours is judged with them, unless it is absurd.
+    alone = (y[rows] != y[rows - 1]) & (y[rows] != y[(rows + 1) % n])
+    alone |= size[rows] > np.ptp(y[~suspected]) if not suspected.all() else False
+    found[rows] |= alone & (size[rows] > k * np.maximum(scale, _nearby(sizes, rows, rows + 1)))
     return found | _marked(n, first[rms > 0.5 * k * scale], stop[rms > 0.5 * k * scale])
 
 

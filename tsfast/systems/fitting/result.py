@@ -87,7 +87,7 @@ class Followed:
     @cached_property
     def diagnosis(self) -> Diagnosis:
         "Whether the residuals are white, and what they follow."
-        return diagnose(self.inputs, self.outputs, self.residuals)
+        return diagnose(self.inputs, self.outputs, self.residuals, len(self.system.states))
 
 # %% ../../../nbs/systems/fitting/result.ipynb #verdict
 def _verdict(fit: Followed) -> list[str]:
@@ -131,12 +131,12 @@ def _channel_cautions(fit: Followed, name: str) -> list[str]:
     system, found, lines = fit.system, fit.diagnosis, []
     c, error = system.output_names.index(name), fit.rmse[name]
     if found.wrong[c]:
-        inputs = [
-            k for k, share in zip(system.input_names, found.by_input[c], strict=True) if share
-        ]
+        inputs = [system.input_names[i] for i in np.flatnonzero(found.by_input[c])]
         what = f"the input {', '.join(inputs)}" if inputs else "the model's own motion"
-        why = "the model misses something" + ", or the input is noisy" * bool(inputs)
-        lines.append(f"the residuals of {name} follow {what}: {why}")
+        line = f"the residuals of {name} follow {what}, so the model misses something"
+        if (missing := found.missing.get(c)) and missing.share > 0.8 * found.wrong[c]:
+            line += f", perhaps {' and '.join(missing.names).format(*system.input_names, y=name)}"
+        lines.append(line)
     if found.memory[c] > 0.5 or not found.white[c]:
         y = np.concatenate([fit._logged(k)[1][:, c] for k in range(len(fit.records))])
         y = y[~np.isnan(np.concatenate([errors[:, c] for errors in fit.residuals]))]

@@ -7,12 +7,13 @@ __all__ = ['held_out_errors', 'Uncertainty', 'assess']
 
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #imports
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dsyevd
 
 from .descent import Trial, eliminate
+from .diagnostics import Diagnosis
 from .jacobian import jacobian
 from .noise import filtered, noise_filter, noise_level
 from .shooting import Shooting
@@ -61,6 +62,37 @@ def _covariance(
     widen /= 1 - absorbed
     return pooled * widen * widen[:, None] * n / max(n - n_fitted, 1)
 
+# %% ../../../nbs/systems/fitting/uncertainty.ipynb #slow
+def _noise_covariance(
+    influence: np.ndarray,
+    errors: np.ndarray,
+    channels: list[Any],
+    run: np.ndarray,
+    sample: np.ndarray,
+    n_fitted: float,
+    white: bool,
+) -> np.ndarray:
+    "`_covariance` at every scale of time that has samples enough."
+    covariance = _covariance(influence, errors, channels, run, sample, n_fitted)
+    if white:
+        return covariance
+    most, q, channel = covariance.diagonal(), len(channels), np.zeros(len(run), int)
+    for index, rows in enumerate(channels):
+        channel[rows] = index
+    least = max(60 * np.count_nonzero(np.bincount(channel)), 15 * q * (run[-1] + 1))
+    while (span := sample.max() // 4 + 1) > 10:
+        keys, where = np.unique((run * span + sample // 4) * q + channel, return_inverse=True)
+        if len(keys) < least:
+            break
+        influence = np.stack([np.bincount(where, column) for column in influence.T], axis=1)
+        errors, channel = np.bincount(where, errors) / np.bincount(where), keys % q
+        run, sample = np.divmod(keys // q, span)
+        channels = [np.flatnonzero(channel == index) for index in range(q)]
+        coarse = _covariance(influence, errors, channels, run, sample, n_fitted)
+        most = np.maximum(most, coarse.diagonal())
+    widen = np.sqrt(most / (covariance.diagonal() + 1e-300))
+    return covariance * widen * widen[:, None]
+
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #held
 def held_out_errors(basis: np.ndarray, errors: np.ndarray, run: np.ndarray) -> np.ndarray:
     "Each error as it would be had the fit not seen its fifth of the run."
@@ -99,6 +131,21 @@ def _reduced(shooting: Shooting, trial: Trial) -> tuple[np.ndarray, ...]:
         blur = np.linalg.norm((rough - reduced[: len(rough)]) @ directions, axis=0)
     return size, reduced, values, directions.T, blur
 
+# %% ../../../nbs/systems/fitting/uncertainty.ipynb #wrong
+def _model_covariance(
+    shooting: Shooting, influence: np.ndarray, errors: np.ndarray, diagnosis: Diagnosis
+) -> np.ndarray:
+    covariance = np.zeros((influence.shape[1],) * 2)
+    for c in np.flatnonzero(diagnosis.wrong):
+        own, rows = influence[shooting.by_channel[c]], shooting.by_channel[c]
+        covariance += diagnosis.wrong[c] * (errors[rows] @ errors[rows]) * own.T @ own
+        if missing := diagnosis.missing.get(c):
+            firsts = np.cumsum([0, *(len(run.y) for run in shooting.task.runs)])
+            effect = missing.effect[firsts[shooting.run[rows]] + shooting.sample[rows]]
+            shift = effect @ own / shooting.noise[c]
+            covariance += np.outer(shift, shift)
+    return covariance
+
 # %% ../../../nbs/systems/fitting/uncertainty.ipynb #uncertainty
 class Uncertainty(NamedTuple):
     by_noise: np.ndarray  # [p, p], the covariance within the directions that the data see
@@ -113,7 +160,7 @@ class Uncertainty(NamedTuple):
 def assess(
     shooting: Shooting,
     trial: Trial,
-    wrong: np.ndarray,  # [q], the share of the residuals' power that is the model's error
+    diagnosis: Diagnosis,
 ) -> Uncertainty:
     "The covariance of theta, with the starts as further unknowns."
     data, channels = slice(shooting.n_data), shooting.by_channel
@@ -135,14 +182,12 @@ def assess(
     believed = basis[len(trial.residuals) :]
     n_fitted = seen.sum() - np.sum(believed**2) + (~shooting.fixed[shooting.first[:-1]]).sum()
     influence = basis[data] @ inverse.T
-    by_noise = _covariance(influence, errors, channels, shooting.run, shooting.sample, n_fitted)
+    where = channels, shooting.run, shooting.sample
+    by_noise = _noise_covariance(influence, errors, *where, n_fitted, diagnosis.white.all())
     others = believed.T @ believed + shooting.solver["rtol"] ** 2 * shooting.heft * np.eye(
         seen.sum()
     )
     by_noise += inverse @ others @ inverse.T
-    by_model = np.zeros(by_noise.shape)
-    for share, rows in zip(wrong, channels, strict=True):
-        if share:
-            by_model += share * (errors[rows] @ errors[rows]) * influence[rows].T @ influence[rows]
+    by_model = _model_covariance(shooting, influence, errors, diagnosis)
     held_out = np.sqrt(powers / np.maximum(shooting.counts, 1)) * shooting.noise
     return Uncertainty(by_noise, by_model, null, size, lost, inflation, held_out)
