@@ -7,7 +7,7 @@ __all__ = ['KINDS', 'MAX_FACTORS', 'Allowance', 'leverage', 'usual_allowance', '
 
 # %% ../../../nbs/observer/filters/allowance.ipynb #imports
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,12 +44,14 @@ class Allowance:
     mean: Any = 0.0  # the value that each entry wanders around, or one for all
     partial: bool = False  # some constants are left out, so a woken constant raises a flag
     widen: float = 1.0  # a factor on the error bars
+    floor: Mapping[str, float] = field(default_factory=dict)  # state -> a std that is then added
 
     def __post_init__(self) -> None:
         entries = tuple((one_of("a kind", kind, KINDS), name) for kind, name in self.entries)
         if len(set(entries)) < len(entries):
             raise ValueError(f"entries must not repeat, got {list(entries)}")
         checked = {"entries": entries, "widen": positive("widen", self.widen)}
+        checked["floor"] = {k: v and positive(f"floor[{k!r}]", v) for k, v in self.floor.items()}
         for key, check in _CHECKS.items():
             values = as_array(key, getattr(self, key))
             if values.shape not in ((), (len(entries),)):
@@ -69,6 +71,7 @@ class Allowance:
         sensors: Collection[str],  # the names of the filter's sensors
     ) -> None:
         """Refuse an entry that names nothing in `system` or `sensors`."""
+        known_names("the allowance's floor", self.floor, system.state_names)
         names = system.constant_names, system.input_names, sensors, system.state_names
         for kind, known in zip(KINDS, names, strict=True):
             given = [name for its_kind, name in self.entries if its_kind == kind]

@@ -28,8 +28,8 @@ from tsfast.observer.filters.trials import (
 )
 from tsfast.observer.filters.tuning import (
     Knobs,
-    descend,
     first_allowance,
+    search,
     start_within,
     white_noise,
 )
@@ -80,22 +80,24 @@ def _tuned(
             (part**2).sum() / 18 / max(len(part) / 12, 1) for part in np.split(turned, knobs.ends)
         )
 
-    sweeps = [(1.5, knobs.groups), (1.5, knobs.all), (0.8, knobs.all), (0.4, knobs.all)]
-    point = np.zeros(knobs.ends[-1])
-    search = islice(descend(total, point, [*sweeps, (0.2, knobs.offsets)]), steps)
-    *_, least = tqdm(search, "fit_filter", unit=" trials", leave=False, disable=not show_bar)
+    trials = islice(search(total, knobs), steps)
+    counted = tqdm(trials, "fit_filter", unit=" trials", leave=False, disable=not show_bar)
+    least, point = min(counted, key=lambda found: found[0])
     if not np.isfinite(least):
         raise RuntimeError("no filter stayed finite on these records; check their units and ranges")
     return knobs.filter(point)
 
 
 def _calibrate(kf: KalmanFilter, tried: Sequence[Stretch], starts: Any, n_logs: int) -> None:
-    "An offset found on few logs may be another on the next; without references, any slow one may."
+
     trial, tuned = Trial(kf, tried, starts), kf.allowance
     offsets = np.array([kind == "sensor" for kind, _ in tuned.entries], bool)
     doubt = np.divide(tuned.mean, n_logs**0.5) if trial.referenced.any() else np.array(tuned.std)
     kf.allowance = replace(tuned, mean=tuned.mean - offsets * doubt)
-    kf.allowance = replace(tuned, widen=tuned.widen * margin(trial, Trial(kf, tried, starts)))
+    shifts = trial.against([tape.state for tape in Trial(kf, tried, starts).tapes])
+    floor = np.median(np.abs(np.concatenate(shifts)), 0)
+    floors = dict(zip(kf.state_names, floor.tolist(), strict=True))
+    kf.allowance = replace(tuned, widen=tuned.widen * margin(trial), floor=floors)
 
 # %% ../../../nbs/observer/filters/fit.ipynb #report
 def _report(kf: KalmanFilter, trial: Trial, n_rows: int) -> Report:
@@ -111,6 +113,7 @@ def _report(kf: KalmanFilter, trial: Trial, n_rows: int) -> Report:
         "rmse": by_state(mean_of(errors**2) ** 0.5),
         "band": by_state(mean_of(2 * stds + 0 * errors)),
         "coverage": by_state(mean_of((abs(errors) <= 2 * stds) + 0 * errors)),
+        "floor": dict(allowance.floor),
         "noise_std": kf.screen.settings()["noise_std"],
         **{
             k: dict(zip(labels, getattr(allowance, k), strict=True))

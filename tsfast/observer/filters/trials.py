@@ -78,13 +78,18 @@ def stretches(
     return found
 
 # %% ../../../nbs/observer/filters/trials.ipynb #trial
-def _replay(kf: KalmanFilter, stretch: Stretch, state: np.ndarray | None) -> Tape:
+def _withheld(n_rows: int) -> np.ndarray:
+    return np.arange(n_rows) * 40 // n_rows % 5 == 4
+
+
+def _replay(kf: KalmanFilter, stretch: Stretch, state: np.ndarray | None, withhold: bool) -> Tape:
     priors = kf.priors
     if state is not None:
         z = kf.model.encode(state)
         priors = [Gaussian(np.append(z, mean[len(z) :]), root) for mean, root in priors]
     stream = kf.fresh()._replace(memory=kf.initial(priors)._replace(lag=stretch.t0))
-    return kf.tape(stream, stretch.y, stretch.u, stretch.gaps, beliefs=False)[1]
+    y = np.where(withhold & _withheld(len(stretch.y))[:, None], np.nan, stretch.y)
+    return kf.tape(stream, y, stretch.u, stretch.gaps, beliefs=False)[1]
 
 
 def settled(values: np.ndarray) -> np.ndarray:
@@ -102,7 +107,9 @@ class Trial:
     ) -> None:
         self.stretches, self._angles = tried, np.isin(kf.state_names, kf.system.angles)
         pairs = zip(tried, starts or [None] * len(tried), strict=True)
-        self.tapes = [_replay(kf, *pair) for pair in pairs]
+        withhold = not any(np.isfinite(stretch.x).any() for stretch in tried)
+        self.tapes = [_replay(kf, *pair, withhold) for pair in pairs]
+        self.sensor_angles = np.isin(kf.sensor_names, kf.system.angle_outputs)
         self.stds = [np.maximum(settled(tape.std), 1e-150) for tape in self.tapes]
         bit = BITS["out_of_distribution"]
         self.flagged = [settled(tape.codes & bit).any(1) for tape in self.tapes]
@@ -132,6 +139,21 @@ def mean_of(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
 
 
+def _surprises(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+    "The cost of each reading that the filter saw, and of each that was withheld; else NaN."
+    rows = [
+        (s.y, t.expected, t.expected_std, t.innovation)
+        for s, t in zip(trial.stretches, trial.tapes, strict=True)
+    ]
+    y, expected, std, innovation = (
+        np.concatenate([*map(settled, v)]) for v in zip(*rows, strict=True)
+    )
+    each = 3 * np.log1p((wrapped(y - expected, trial.sensor_angles) / std) ** 2 / 5) + np.log(std)
+    return np.where(np.isnan(innovation), np.nan, each), np.where(
+        np.isnan(innovation), each, np.nan
+    )
+
+
 def cost(trial: Trial) -> float:
     """A negative log likelihood of the references and the readings; infinite after a failure."""
     z, std = np.concatenate(trial.scores(trial.errors)), np.concatenate(trial.stds)
@@ -140,16 +162,14 @@ def cost(trial: Trial) -> float:
     weights, squares = np.minimum(np.isfinite(z).sum(0), 50), mean_of(z**2)
     if n_references := weights.sum():
         k = max(weights @ squares / n_references, 1)
-        total = weights @ (squares / (2 * k) + mean_of(np.log(std) + 0 * z) + 0.55 * np.log(k))
+        total = weights @ (squares / (2 * k) + mean_of(np.log(std) + 0 * z) + 0.6 * np.log(k))
     else:
         apart = mean_of(np.concatenate(trial.scores(trial.disagreements())) ** 2)
         total = 25 * np.log(max(apart.max(), 1))
-    misses = np.concatenate([settled(tape.innovation) for tape in trial.tapes])
-    spread = np.concatenate([settled(tape.expected_std) for tape in trial.tapes])
-    each = mean_of(3 * np.log1p((misses / spread) ** 2 / 5) + np.log(spread))
-    each += 2 * np.concatenate(trial.flagged).mean()
-    most = min(2500 / max(weights.max(), 1), 1000)
-    return float(total + np.minimum(np.isfinite(misses).sum(0), most) @ each)
+    most, (seen, unseen) = 50 / (1 + weights.max() / 8), _surprises(trial)
+    for each, limit in ((seen, most), (unseen, 100)):
+        total += np.minimum(np.isfinite(each).sum(0), limit) @ mean_of(each)
+    return float(total + 100 * np.concatenate(trial.flagged).mean())
 
 # %% ../../../nbs/observer/filters/trials.ipynb #freedom
 def degrees_of_freedom(scores: np.ndarray) -> float:
@@ -160,20 +180,12 @@ def degrees_of_freedom(scores: np.ndarray) -> float:
     return float(len(z) / ((signal.correlate(z, z) / (z @ z)) ** 2).sum())
 
 # %% ../../../nbs/observer/filters/trials.ipynb #margin
-def margin(
-    trial: Trial,
-    shifted: Trial,  # the same filter with other offsets on its sensors
-) -> float:
+def margin(trial: Trial) -> float:
     """The factor by which bands must be widened to hold on other logs; at least 1."""
-    known = trial.referenced if trial.referenced.any() else ~trial.referenced
-    scores = trial.scores(trial.errors if trial.referenced.any() else trial.disagreements())
-    shifts = trial.scores(trial.against([tape.state for tape in shifted.tapes]))
-    pooled, worst = mean_of(np.concatenate(scores) ** 2), []
-    for z, shift in zip(scores, shifts, strict=True):
-        squares = np.where(np.isfinite(z).sum(0) >= 10, mean_of(z**2), pooled)
-        worst.append(np.maximum(squares, 1) + mean_of(shift**2))
-    state = int((known * (squares := np.max(worst, 0))).argmax())
-    pairs = zip(scores, trial.stretches, strict=True)
-    own = [z[:, state] for z, stretch in pairs if not (stretch.repeats and trial.referenced.any())]
-    freedom = 2 + max(sum(map(degrees_of_freedom, own)), 1)
-    return float(squares[state] ** 0.5 * stats.t.ppf(stats.norm.cdf(2), freedom) / 2)
+    referenced = trial.referenced.any()
+    scores = trial.scores(trial.errors if referenced else trial.disagreements())
+    squares = mean_of(np.concatenate(scores) ** 2)
+    pairs, worst = zip(scores, trial.stretches, strict=True), squares.argmax()
+    own = [z[:, worst] for z, stretch in pairs if not (stretch.repeats and referenced)]
+    student = stats.t.ppf(stats.norm.cdf(2), 2 + max(sum(map(degrees_of_freedom, own)), 1)) / 2
+    return float(max(squares[worst] ** 0.5 * student, 1))
