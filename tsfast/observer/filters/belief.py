@@ -84,6 +84,7 @@ def _machine(kf: "Belief", blind: bool) -> Machine:
         process_root=np.pad(kf.process_root, (plan.n_slack, 0)),
         **slack_fields(kf.allowance, kf.sensor_names),
         lowest=lowest[: len(plan.report.results)],
+        floor=[kf.allowance.floor.get(name, 0.0) for name in kf.state_names],
         vague=np.ptp(kf.system.state_range, axis=1) / 4,
         **kf.recovery.fields(kf.with_slack(kf.priors[-1]), model.spread),
         **(kf.points or SigmaPoints()).fields(plan.size, plan.size + len(plan.noisy)),

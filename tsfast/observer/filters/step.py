@@ -52,7 +52,8 @@ def _report(work: Work, widening: Any, stranded: Any, state: Numbers, std: Numbe
             sums[i] = code.select(b == 0, squares, sums[i] + squares)
     lowest, vague = code.field("lowest", n), code.field("vague", n)
     for i in code.range(n):
-        own = widening * code.intrinsic("sqrt", sums[i] / found.weights)
+        squares, floor = widening * widening * sums[i] / found.weights, code.field("floor", n)[i]
+        own = code.intrinsic("sqrt", code.fma(floor, floor, squares))
         state[i] = code.max(lowest[i], centres[i])
         std[i] = code.select(stranded, code.max(own, vague[i]), own)
 
