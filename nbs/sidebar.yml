@@ -14,6 +14,7 @@ website:
           - examples/hybrid_world_models.ipynb
           - examples/your_own_simulator.ipynb
           - examples/closing_the_loop.ipynb
+          - examples/predictive_control.ipynb
       - which_tool.ipynb
       - section: Reference
         contents:
@@ -28,6 +29,7 @@ website:
               - systems/gradients.ipynb
               - systems/linear.ipynb
               - systems/mechanics.ipynb
+              - systems/fields.ipynb
               - engine/terms.ipynb
               - section: fitting
                 contents:
@@ -130,8 +132,19 @@ website:
                   - pinn/surrogate/index.ipynb
                   - pinn/surrogate/fit.ipynb
                   - pinn/surrogate/model.ipynb
+                  - pinn/surrogate/report.ipynb
                   - pinn/surrogate/data.ipynb
+                  - pinn/surrogate/small.ipynb
+                  - pinn/surrogate/runs.ipynb
+                  - pinn/surrogate/basis.ipynb
+                  - pinn/surrogate/rollouts.ipynb
+                  - pinn/surrogate/reduced.ipynb
+                  - pinn/surrogate/rest.ipynb
                   - pinn/surrogate/checks.ipynb
+                  - pinn/surrogate/guarded.ipynb
+                  - pinn/surrogate/runner.ipynb
+                  - pinn/surrogate/maps.ipynb
+                  - pinn/surrogate/gradients.ipynb
               - pinn/ddpinn.ipynb
               - pinn/learners.ipynb
               - pinn/rollout.ipynb
@@ -142,6 +155,7 @@ website:
               - section: Internals
                 contents:
                   - pinn/compiled.ipynb
+                  - pinn/dense.ipynb
                   - pinn/lanes.ipynb
                   - pinn/pirnn_compiled.ipynb
           - section: observer

@@ -17,3 +17,10 @@ def two_threads():
     torch.set_num_threads(2)
     yield
     torch.set_num_threads(before)
+
+
+@pytest.fixture(scope="session")
+def reduced():
+    """A briefly trained surrogate of a 24-state reactor, with a varied rate."""
+    system, vary = tsfast.systems.tubular_reactor(12), {"Da": (0.3, 0.5)}
+    return tsfast.fit_surrogate(system, 0.05, vary=vary, seed=0, steps=500, show_bar=False)

@@ -147,6 +147,32 @@ def test_casadi_surrogate_values_and_jacobians(surrogate):
     assert isinstance(step(*(casadi.SX.sym("a", len(v)) for v in point)), casadi.SX)
 
 
+def test_a_reduced_surrogate_exports_with_its_basis(export, reduced):
+    x0, u, Da = (
+        np.r_[[0.5] * 12, [1.0] * 12],
+        1 + 0.02 * np.sin(np.arange(90.0)).reshape(30, 3),
+        0.45,
+    )
+    ours = reduced.simulate(x0, u, params={"Da": Da}, fallback=False)
+    run, step, by_onnx = export(reduced)[0], to_casadi(reduced), [x0[None]]
+    by_casadi, z = [x0], step.encode(x0)
+    for row in u[:-1]:
+        by_onnx += run(x=by_onnx[-1], u=row[None], p=np.array([[Da]]))
+        by_casadi.append(step(by_casadi[-1], row, Da).full().ravel())
+        z = step.advance(z, row, Da)
+    np.testing.assert_allclose(np.vstack(by_onnx), ours, atol=1e-5)
+    np.testing.assert_allclose(by_casadi, ours, atol=1e-5)
+    np.testing.assert_allclose(step.decode(z).T, ours[-1:], atol=1e-5)
+    np.testing.assert_allclose(step.observe(z, u[-1], Da).T, reduced.observe(ours[-1:]), atol=1e-5)
+    assert list(step.advance.ranges) == ["z", "u", "p"]
+
+
+def test_casadi_steps_a_system_in_discrete_time():
+    system = tsfast.System(lambda x, u, p: {"a": 3.5 * x.a * (1 - x.a)}, {"a": (0, 1)}, dt=2.0)
+    step = to_casadi(system)
+    assert step.name_out() == ["x_next"] and float(step(0.2, [])) == pytest.approx(0.56)
+
+
 def test_casadi_system_knows_every_operation():
     names = [f"s{i}" for i in range(len(every_operation(*sympy.symbols("a b"))))]
     system = tsfast.System(

@@ -24,7 +24,13 @@ ROWS = [
     ("demo",),
 ]
 ROW_OF = {name: row for row, names in enumerate(ROWS) for name in names}
-PLANTS = ("systems.digester", "systems.mechanics", "observer.digester", "world.envs")
+PLANTS = (
+    "systems.digester",
+    "systems.mechanics",
+    "systems.fields",
+    "observer.digester",
+    "world.envs",
+)
 # Front doors hand the plants on, the catalog rebuilds them, and the demo shows them.
 MAY_KNOW_PLANTS = re.compile(r"(systems|observer|world|demo|catalog(\..*)?)$")
 PATHS = {

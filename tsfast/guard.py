@@ -60,11 +60,19 @@ class Ranges:
         "For each entry of `values`, whether it lies in its channel's range."
         return (self.low <= values) & (values <= self.high)
 
+    def holds_all(self, values: np.ndarray) -> bool:
+        if values.ndim < 2 or values.size < 1000 * values.shape[-1]:
+            return bool(self.contains(values).all())
+        channels = np.moveaxis(values, -1, 0)  # NumPy is slow along a short last axis
+        ends = np.array([(channel.min(), channel.max()) for channel in channels]).reshape(-1, 2)
+        return bool(self.contains(ends.T).all())
+
     def complaint(self, values: np.ndarray, kind: str = "its range", share: float = 0.0) -> str:
         "The first of `values [sample?, row?, channel]` beyond `widened(share)`, in words, or ''."
-        inside = self.widened(share).contains(values)
-        if inside.all():
+        wide = self.widened(share)
+        if wide.holds_all(values):
             return ""
+        inside = wide.contains(values)
         *rows, i = place = np.unravel_index(inside.argmin(), inside.shape)
         name = self.names[int(i)] if self.names else f"channel {i}"
         where = "".join(map(str.format, [" at row {}", " of sample {}"], rows[::-1]))

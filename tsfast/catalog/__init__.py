@@ -38,6 +38,7 @@ KINDS = {
     # What those are made of:
     "ddpinn": "pinn.DampedAnsatzPINN",
     "pinc": "pinn.PINC",
+    "plain-step": "pinn.ddpinn.PlainStep",
     "grid-network": "world.GridNet",
     "vector-network": "world.VectorNet",
     "gas-grid-network": "world.GasNet",

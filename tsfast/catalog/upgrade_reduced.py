@@ -4,8 +4,17 @@
 __all__ = ['upgrade_reduced']
 
 # %% ../../nbs/catalog/upgrade_reduced.ipynb #imports
+import torch
+
 from ..storage import Saved
 
 # %% ../../nbs/catalog/upgrade_reduced.ipynb #step
 def upgrade_reduced(saved: Saved) -> None:
     "Convert one part from format 2, in place. Called for every part, children first."
+    if not ({"system", "rollout"} <= saved.parts.keys() and "limits" in saved.tensors):
+        return
+    report, states = saved.config["report"], saved.parts["system"].config["states"]
+    widths = torch.tensor([high - low for _, (low, high) in states], dtype=torch.float64)
+    saved.tensors["tolerance"] = 0.01 * widths
+    gain = min(1.0, report["free_run_error"] / (50 * report["step_error"] + 1e-300))
+    saved.config["trust"] = {"usual_error": report["step_error"] / 0.02, "gain": gain}

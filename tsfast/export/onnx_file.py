@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .casadi_function import require
+from .casadi_function import require, step_ranges
 from ..models import RNNModel, Scaler
 from ..observer import LearnedObserver
 from ..pinn import PIRNN, Rollout, Surrogate
@@ -67,12 +67,24 @@ def _rollout(rollout: Rollout) -> _Plan:
 
 @_plan.register
 def _surrogate(surrogate: Surrogate) -> _Plan:
-    system = surrogate.system
-    u_next = system.inputs if surrogate.hold == "foh" else {}
-    named = {"x": system.states, "u": system.inputs, "u_next": u_next, "p": surrogate.vary}
-    about = _about(system, surrogate.dt, **{name: spans for name, spans in named.items() if spans})
-    inputs, about["hold"] = _examples(about["ranges"]), surrogate.hold
-    return _plan(surrogate.rollout)._replace(inputs=inputs, metadata=about)
+    system, basis, rollout = surrogate.system, surrogate.basis, surrogate.rollout
+    names = {"x": system.states, "u": system.inputs, "u_next": system.inputs, "p": surrogate.vary}
+    spans = {
+        k: dict(zip(names[k], v.tolist(), strict=True)) for k, v in step_ranges(surrogate).items()
+    }
+
+    def call(x: Tensor, p: Tensor | None = None, **inputs: Tensor) -> Tensor:
+        held = torch.cat([*inputs.values(), x[:, :0] if p is None else surrogate.as_read(p)], 1)
+        return (
+            basis.decode(rollout.transition(basis.encode(x), held))
+            if basis
+            else rollout.transition(x, held)
+        )
+
+    about = _about(system, surrogate.dt, **{name: span for name, span in spans.items() if span})
+    return _Plan(
+        rollout, call, _examples(about["ranges"]), ["x_next"], about | {"hold": surrogate.hold}
+    )
 
 # %% ../../nbs/export/onnx_file.ipynb #recurrent
 def _sequence_plan(model: RNNModel | PIRNN, call: Any, inputs: Any, outputs: list[str]) -> _Plan:

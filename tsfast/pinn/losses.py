@@ -52,6 +52,7 @@ class SystemResidual:
         hold: str = "zoh",  # or "foh", for inputs that vary smoothly between samples
     ) -> None:
         system.refuse_time("a physics loss")
+        system.refuse_discrete("a physics loss")
         self.system, self.hold = system, one_of("hold", hold, ("zoh", "foh"))
         self.dt = self.given_dt = None if dt is None else positive("dt", dt)
         self.rates = _typical_rates(system)

@@ -19,6 +19,7 @@ from ..models.trained import TrainedModel, same_batch, tensors_among
 from ..parallel import spread
 from .compiled import PackedStep, can_compile, pack_step, roll
 from .ddpinn import StepModel
+from .dense import rows_at_once
 from ..storage import Saved
 
 # %% ../../nbs/pinn/rollout.ipynb #ranges
@@ -36,7 +37,7 @@ def checked_ranges(model: StepModel, state_range: Any, cond_range: Any) -> np.nd
 def _compiled(step: PackedStep, x0: np.ndarray, cond: np.ndarray) -> np.ndarray:
     x = np.empty((len(cond), cond.shape[1] + 1, x0.shape[-1]))
     x[:, :1], cond = x0, np.require(cond, requirements=["C", "W"])
-    spread(lambda piece: roll(step, cond[piece], x[piece]), len(x), 1 + 2000 // x.shape[1])
+    spread(lambda piece: roll(step, cond[piece], x[piece]), len(x), 4 + 2000 // x.shape[1])
     return x
 
 
@@ -53,7 +54,9 @@ def _run(rollout: Any, x0: Any, cond: Any, name: str) -> Any:
     series = {"x0": as_array("x0", x0)[..., None, :], name: as_array(name, cond)}
     (start, held), batched = same_batch(**series)
     if rollout.compiles_for(x0, cond):
-        result: Any = _compiled(pack_step(rollout.model, rollout.tau, rollout.scaler), start, held)
+        rows = rows_at_once() if len(held) > 2 else 1
+        step = pack_step(rollout.model, rollout.tau, rollout.scaler, rows)
+        result: Any = _compiled(step, start, held)
     else:
         result = _in_torch(rollout, x0, cond, len(held))
     states, n = as_array("states", result), len(rollout.state_names)

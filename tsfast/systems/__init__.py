@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['System', 'Coordinates', 'fit_parameters', 'ParameterFit', 'fit_model', 'ModelFit', 'mass_spring_damper', 'pendulum',
-           'duffing', 'mass_chain', 'friction_arm', 'adm1', 'Substrate', 'operating_point', 'nominal_feed']
+           'duffing', 'mass_chain', 'friction_arm', 'tubular_reactor', 'heated_plate', 'adm1', 'Substrate',
+           'operating_point', 'nominal_feed']
 
 # %% ../../nbs/systems/index.ipynb #imports
 from importlib import import_module
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from .coordinates import Coordinates
 from .digester.constants import Substrate
 from .digester.model import adm1, nominal_feed, operating_point
+from .fields import heated_plate, tubular_reactor
 from .mechanics import duffing, friction_arm, mass_chain, mass_spring_damper, pendulum
 from .system import System
 
@@ -50,6 +52,8 @@ _all_ = [
     "duffing",
     "mass_chain",
     "friction_arm",
+    "tubular_reactor",
+    "heated_plate",
     "adm1",
     "Substrate",
     "operating_point",

@@ -1,0 +1,166 @@
+"""Reduced surrogates of large systems, beside our own solver and operator inference."""
+
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import Report, cpu_seconds, run_peer, timed, use_one_thread
+
+import tsfast
+from tsfast import systems
+from tsfast.pinn.surrogate.reduced import reduce_runs
+from tsfast.pinn.surrogate.runs import RunSampler
+from tsfast.systems.scenarios import draw_scenarios, random_inputs
+
+
+def hardening_chain(n: int = 60) -> tsfast.System:
+    """Masses on hardening springs and dampers, fixed at one end. It declares no scenarios."""
+
+    def dynamics(x: Any, u: Any, p: Any) -> dict[str, Any]:
+        strain, v = ([x[f"{name}{i}"] for i in range(n)] for name in "ev")
+        rates = [n * (b - a) for a, b in zip([0, *v], v, strict=False)]
+        forces = [e + e**3 + 0.05 * rate for e, rate in zip(strain, rates, strict=True)] + [u.pull]
+        pushes = {f"v{i}": n * (forces[i + 1] - forces[i]) - 0.5 * v[i] + u.tilt for i in range(n)}
+        return {f"e{i}": rate for i, rate in enumerate(rates)} | pushes
+
+    states = {f"e{i}": (-1, 1) for i in range(n)} | {f"v{i}": (-0.8, 0.8) for i in range(n)}
+    inputs = {"pull": (-0.5, 0.5), "tilt": (-0.5, 0.5)}
+    return tsfast.System(
+        dynamics, states, inputs, outputs=lambda x, u, p: {"tip": x[f"v{n - 1}"]}, name="chain"
+    )
+
+
+CASES = {  # the system, dt, the runs that are scored and timed, and the measure over the states
+    "digester": (systems.adm1, 1 / 24, 64, 64, np.median),
+    "heated plate": (systems.heated_plate, 2.0, 12, 3, None),
+    "tubular reactor": (systems.tubular_reactor, 0.05, 32, 8, None),
+    "hardening chain": (hardening_chain, 0.1, 32, 8, None),
+}
+
+
+def fresh_scenarios(system: tsfast.System, dt: float, n: int) -> Any:
+    rng = np.random.default_rng(2024)
+    if system.scenarios:
+        return draw_scenarios(system, None, n, dt, rng)
+    return np.zeros((n, len(system.states))), random_inputs(system.input_range, n, 501, rng), {}
+
+
+def operator_inference(surrogate: Any, x0: Any, u: Any, params: Any) -> tuple[np.ndarray, Any]:
+    """Its free runs, from the surrogate's own training runs and basis."""
+    system, rng = surrogate.system, np.random.default_rng(0)
+    basis, (z, seen, p), *_ = reduce_runs(RunSampler(system, surrogate.dt, "zoh", {}, rng), None)
+
+    def inputs(u: np.ndarray, varied: np.ndarray) -> np.ndarray:
+        held = (varied - p.mean(0)) / p.std(0)
+        moving = (u - seen.mean((0, 1))) / seen.std((0, 1))
+        return np.dstack([moving, held[:, None].repeat(u.shape[1], 1)])
+
+    run, row = rng.integers(8, len(z), 20_000), rng.integers(z.shape[1] - 1, size=20_000)
+    varied = np.reshape([params[name] for name in surrogate.vary], (-1, len(x0))).T
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(
+            Path(folder) / "data.npz",
+            z=z[run, row].astype(float),
+            z_next=z[run, row + 1].astype(float),
+            inputs=inputs(seen[run, row, None], p[run])[:, 0],
+            valid=z[:8].astype(float),
+            valid_inputs=inputs(seen[:8], p[:8]),
+            starts=basis.encode(x0),
+            test_inputs=inputs(u, varied),
+        )
+        about = run_peer("large_surrogates.py", folder)
+        with np.errstate(all="ignore"):
+            return basis.decode(np.load(Path(folder) / "runs.npy")), about
+
+
+def measure(name: str) -> tuple[list[object], list[object]]:
+    use_one_thread()
+    make, dt, n_runs, n_timed, over_states = CASES[name]
+    system = make()
+    surrogate, training = timed(lambda: tsfast.fit_surrogate(system, dt, seed=0, show_bar=False))
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    x0, u, params = fresh_scenarios(system, dt, n_runs)
+    truth = system.simulate(x0, u, dt, params=params, rtol=2e-5)
+    spread, half = truth.std((0, 1)), np.ptp(system.state_range, axis=1) / 2
+
+    def error(x: np.ndarray) -> float:
+        with np.errstate(all="ignore"):
+            by_state = np.sqrt(np.mean(((x - truth[: len(x)]) / spread) ** 2, (0, 1)))
+        return float(over_states(by_state) if over_states else np.sqrt(np.mean(by_state**2)))
+
+    own = [{k: float(v[b]) for k, v in params.items()} for b in range(n_timed)]
+
+    def singly(simulate: Any) -> list[np.ndarray]:
+        return [simulate(x0[b], u[b], params=own[b]) for b in range(n_timed)]
+
+    def a_step(simulate: Any, repeats: int = 5) -> float:
+        def all_runs() -> None:
+            for b in range(n_timed):
+                simulate(x0[b], u[b], params=own[b])
+
+        return 1e6 * cpu_seconds(all_runs, repeats) / n_timed / (u.shape[1] - 1)
+
+    accuracy, handed_over = error(surrogate.simulate(x0, u, params=params)), surrogate.solver_share
+    matched: list[Any] = []
+    for rtol in 10.0 ** -np.arange(1, 5):
+        solve = partial(system.simulate, dt=dt, rtol=rtol, atol=rtol * half, on_failure="nan")
+        if len(matched) < 2 and (error(np.array(singly(solve))) <= accuracy or rtol < 2e-4):
+            matched.append((a_step(solve, 2), rtol, solve))
+    solver, rtol, solve = min(matched, key=lambda row: row[0])
+    ours, outputs = a_step(surrogate.simulate), a_step(surrogate.simulate_outputs)
+    few = x0[:16], u[:16], {k: v[:16] for k, v in params.items()}
+    batch = [
+        cpu_seconds(partial(f, *few[:2], params=few[2]), 1) for f in (solve, surrogate.simulate)
+    ]
+
+    def stepping() -> None:
+        x = x0[0]
+        for row in u[0, :200]:
+            x = surrogate.step(x, row, params=own[0] or None)
+
+    peer, about = operator_inference(surrogate, x0, u, params)
+    accuracies = [
+        *(name, len(system.states), surrogate.report.modes, f"{training:.0f}", f"{memory:.1f}"),
+        *(f"{accuracy:.2%}", f"{handed_over:.2%}", f"{error(peer):.2%}"),
+        f"{about['operators']}, {about['modes']}",
+    ]
+    speeds = [
+        *(name, f"{solver:.3g}", f"{rtol:.0e}", f"{ours:.2f}", f"{solver / ours:.1f}"),
+        *(f"{solver / outputs:.1f}", f"{batch[0] / batch[1]:.1f}"),
+        f"{1e6 * cpu_seconds(stepping) / 200:.1f}",
+    ]
+    print(surrogate.report.lines, accuracies, speeds, sep="\n", flush=True)
+    return accuracies, speeds
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:  # each has its own peak memory
+        accuracies, speeds = zip(*pool.map(measure, CASES), strict=True)
+    page = Report("Surrogates of large systems")
+    page.text(
+        "`fit_surrogate` with its defaults, on fresh scenarios and with the guard on: 60 days in "
+        "hours for the digester, whose scenarios also vary its constants, and 500 steps for the "
+        "others. The error is each state's RMS over its standard deviation; then the median over "
+        "the digester's states, and the RMS over the others'. Training is the whole call. The "
+        "chain declares no scenarios, starts from rest, and played no part in choosing the method."
+    )
+    page.text(
+        "Operator inference (`opinf` 0.6.0, in discrete time) gets 20,000 steps of the same "
+        "training runs, in the same basis, with varied constants as inputs. Its number of modes, "
+        "its operators (linear or quadratic) and its regularisation are those with the best free "
+        "runs on eight runs that it is not fitted to."
+    )
+    header = "System|States|Modes|Training, s|Peak memory, GB|Error|Handed over|opinf's error"
+    page.table([*header.split("|"), "Its operators, modes"], accuracies)
+    page.text(
+        "Times are µs a step, over whole calls of one run each. The solver runs at the faster of "
+        "the two loosest powers of ten for its tolerance that are as accurate. A batch is up to "
+        "16 runs, which the solver too takes in one call. `step` is one call in a loop."
+    )
+    header = "System|Solver|Its rtol|Surrogate|Speed-up|With outputs alone|In a batch|`step`"
+    page.table(header.split("|"), speeds)
+    page.save()
