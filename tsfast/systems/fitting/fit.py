@@ -15,6 +15,7 @@ from .arguments import pose
 from .cleaning import solve
 from .constants import ParameterFit, result_of
 from .rivals import unfolded
+from .terms import fit_with_terms
 from ..system import System
 from ...tsdata.record import Record
 
@@ -41,6 +42,9 @@ def fit_parameters(
     "Fit the `free` constants of `system`, and each record's initial state, to measurements."
     problem = pose(**locals())
     with problem.progress, np.errstate(all="ignore"):  # wild trial points overflow, and are refused
-        fit = result_of(problem, *unfolded(problem, solve(problem)))
+        if problem.terms:
+            fit = fit_with_terms(problem)
+        else:
+            fit = result_of(problem, *unfolded(problem, solve(problem)))
     fit.warn()
     return fit
