@@ -37,6 +37,8 @@ website:
                   - systems/fitting/fit.ipynb
                   - systems/fitting/result.ipynb
                   - systems/fitting/constants.ipynb
+                  - systems/fitting/terms.ipynb
+                  - systems/fitting/priors.ipynb
                   - systems/fitting/figure.ipynb
                   - systems/fitting/prediction.ipynb
                   - systems/fitting/arguments.ipynb

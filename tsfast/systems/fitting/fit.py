@@ -23,7 +23,7 @@ from ...tsdata.record import Record
 def fit_parameters(
     system: System,  # its values of the free constants are the first guess
     records: Record | Sequence[Record],  # the experiments
-    free: str | Sequence[str] | None = None,  # the constants to fit; by default all
+    free: str | Sequence[str] | None = None,  # the constants and terms to fit; by default all
     hold: str = "zoh",  # "foh" where the inputs are samples of a smooth signal
     *,
     per_record: str | Sequence[str] = (),  # constants that each record has for itself

@@ -83,7 +83,7 @@ def prior_of(term: Term, visited: np.ndarray) -> Prior:
     some, fixed = visited[:: 1 + len(visited) // 500], np.r_[1, term.params[1 : term.n_fixed]]
     units = [np.r_[fixed, unit, term.params[term.n_fixed + n :]] for unit in np.eye(n)]
     values = np.array([term.replace(params=params).values(some) for params in units])
-    values -= term.replace(params=np.r_[0, units[0][1:]]).values(some)
+    values -= term.replace(params=np.r_[0, units[0][1:]]).values(some)  # a table's given points
     precision = root[:n, :n].T @ root[:n, :n] + 30 * values @ values.T / len(some)
     root[:n, :n] = np.linalg.cholesky(precision).T
     return Prior(term, root, n)
