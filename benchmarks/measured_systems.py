@@ -7,7 +7,7 @@ import numpy as np
 from common import Report, timed, use_one_thread
 from sympy import Abs, Max, Min, sin, sqrt, tanh
 
-from tsfast import Record, System, create_dls, fit_parameters
+from tsfast import Learned, Record, System, create_dls, fit_parameters
 from tsfast.pinn.pirnn import PIRNNLearner
 from tsfast.systems import ParameterFit
 from tsfast.training import Soap, mse
@@ -67,6 +67,13 @@ def pendulum_section(report: Report) -> None:
     states = {"theta": (0, 2 * np.pi), "omega": (-16, 16)}
     guess = System(swing, states, params={"w2": 10, "c": 0.1, "dry": 0, "drag": 0})
     fit, seconds = timed(lambda: fit_parameters(guess, data["train"]))
+    friction = Learned("friction")
+    unknown = System(
+        lambda x, u, p: {"theta": x.omega, "omega": p.w2 * sin(x.theta) - friction(x.omega)},
+        states,
+        params={"w2": 10},
+    )
+    learned, learned_seconds = timed(lambda: fit_parameters(unknown, data["train"]))
 
     def errors(system: System) -> list[float]:
         return [rmse(system.simulate(run.y[0], run.u, run.dt), run) for run in data["test"]]
@@ -86,6 +93,9 @@ def pendulum_section(report: Report) -> None:
         ["Angle RMSE (rad)", "Test run 1", "Test run 2", "Time to fit"],
         [
             row("`fit_parameters`", errors(fit.system), seconds, ".4f"),
+            row(
+                "The same with a `Learned` friction", errors(learned.system), learned_seconds, ".4f"
+            ),
             row("Recurrent model", *network, ".4f"),
             row(
                 "The authors' constants (viscous friction alone)",
@@ -128,13 +138,14 @@ def silverbox_section(report: Report) -> None:
 
 
 def tanks() -> System:
-    """Two tanks that overflow at 10 V. The constants that start at zero are optional effects."""
+    """Two tanks that overflow at 10 V. The terms and constants that start at zero are optional."""
+    curve = Learned("curve")
 
     def spill(level: Any) -> Any:
         return Max(level - 10, 0) / 2  # the excess drains within a sample
 
     def flows(x: Any, u: Any, p: Any) -> dict[str, Any]:
-        pumped = p.k4 * Max(u.u - p.u0 + p.q * u.u**2, 0)
+        pumped = p.k4 * Max(u.u - p.u0, 0)
         between = p.k1 * sqrt(Max(x.upper, 1e-6)) + p.l1 * x.upper
         out = p.k3 * sqrt(Max(x.lower, 1e-6)) + p.l2 * x.lower
         inflow = p.k2 * between + p.caught * spill(x.upper)
@@ -145,9 +156,9 @@ def tanks() -> System:
 
     def sensor(x: Any, u: Any, p: Any) -> dict[str, Any]:
         level = x.lower + p.y0
-        return {"y": Min(level + p.bend * (level - 10) * (level - 3), 10)}
+        return {"y": Min(level + (level - 10) * (p.bend * (level - 3) + curve(level)), 10)}
 
-    optional = dict.fromkeys(["u0", "q", "l1", "l2", "rim", "bend"], 0)
+    optional = dict.fromkeys(["u0", "l1", "l2", "rim", "bend"], 0)
     return System(
         flows,
         states={"upper": (0, 10), "lower": (0, 10)},
@@ -159,30 +170,29 @@ def tanks() -> System:
 
 TANK_EFFECTS = {
     "nothing": [],
-    "a curved pump": ["q"],
-    "a curved sensor": ["bend"],
-    "a rim above the sensor's range": ["rim"],
-    "those three": ["q", "bend", "rim"],
-    "linear outflows and a pump offset": ["u0", "l1", "l2"],
-    "linear outflows and a curved pump": ["q", "l1", "l2"],
-    "everything": ["u0", "q", "l1", "l2", "bend", "rim"],
+    "a quadratic sensor": ["bend"],
+    "a `Learned` sensor curve": ["curve"],
+    "that curve and a rim above the sensor's range": ["curve", "rim"],
+    "that curve and a pump offset": ["curve", "u0"],
+    "that curve and linear outflows": ["curve", "l1", "l2"],
 }
 
 
 def fit_tanks(system: System, run: Record, effects: list[str], **options: Any) -> ParameterFit:
     free = ["k1", "k2", "k3", "k4", "caught", "y0", *effects]
-    bounds = {name: (0, None) for name in free if name not in ("y0", "u0", "q", "bend")}
-    return fit_parameters(system, run, free, bounds=bounds, **options)
+    bounds = {name: (0, None) for name in free if name not in ("y0", "u0", "bend", "curve")}
+    return fit_parameters(system, run, free, bounds=bounds, show_bar=False, **options)
 
 
-def cross_validate(run: Record, effects: list[str]) -> float:
+def cross_validate(system: System, run: Record, effects: list[str]) -> float:
     """The error on each quarter of `run` in turn, with that quarter's measurements hidden."""
-    whole, errors = fit_tanks(tanks(), run, effects, n_attempts=1), []
+    whole, errors = fit_tanks(system, run, effects, n_attempts=1), []
+    guess = system.with_params(**whole.params)  # the curve starts afresh
     for quarter in np.array_split(np.arange(len(run)), 4):
         hidden, y = quarter[quarter >= WARMUP], run.y.copy()
         y[hidden] = np.nan
         rest = Record(run.u, y, run.dt)
-        fit = fit_tanks(whole.system, rest, effects, n_attempts=1, x0_guess=whole.x0[0])
+        fit = fit_tanks(guess, rest, effects, n_attempts=1, x0_guess=whole.x0[0])
         errors.append((fit.outputs[0] - run.y)[hidden])
     return float(np.sqrt(np.mean(np.concatenate(errors) ** 2)))
 
@@ -190,8 +200,9 @@ def cross_validate(run: Record, effects: list[str]) -> float:
 def tanks_section(report: Report) -> None:
     data = cascaded_tanks()
     (run,), (test,) = data["train"], data["test"]
+    system = tanks()
     with warnings.catch_warnings(action="ignore"):  # some candidates have idle constants
-        held_out = {name: cross_validate(run, effects) for name, effects in TANK_EFFECTS.items()}
+        held_out = {name: cross_validate(system, run, own) for name, own in TANK_EFFECTS.items()}
     best = min(held_out, key=held_out.__getitem__)
     fit, seconds = timed(lambda: fit_tanks(tanks(), run, TANK_EFFECTS[best]))
     splits = {"train": [run[:820]], "valid": [run[820:]]}
@@ -201,9 +212,9 @@ def tanks_section(report: Report) -> None:
         "catches, and a sensor offset. Further effects were compared by four-fold cross-validation "
         "on the estimation record: "
         + "; ".join(f"{name}, {error:.3f} V" for name, error in held_out.items())
-        + f". The best ({best}) was fitted to the whole record. The list of effects was widened "
-        "once after a first model had been scored on the test record, so this test is not "
-        "entirely blind."
+        + f". The best ({best}) was fitted to the whole record. The test record has been seen "
+        "before: the first two candidates were scored on it before the others were written, so "
+        "this test is not blind."
     )
     report.table(
         ["RMSE (V)", "Test record", "Time to fit"],

@@ -115,7 +115,8 @@ def fold_errors(solution: Solution, factors: Sequence[float] = (1.0,)) -> np.nda
 
 def _clearly_lower(errors: np.ndarray, others: np.ndarray, least: float) -> np.ndarray:
     gains = others - errors
-    return gains.mean(-1) > np.maximum(gains.std(-1, ddof=1) / 5**0.5, least)
+    beyond_chance = gains.mean(-1) > np.maximum(1.5 * gains.std(-1, ddof=1) / 5**0.5, least)
+    return beyond_chance | (gains > least).all(-1)
 
 # %% ../../../nbs/systems/fitting/terms.ipynb #begin
 def _along_the_data(problem: Problem, physics: Solution) -> Solution:
