@@ -12,7 +12,7 @@ from ...engine.solver import Runs
 from .descent import Trial, evaluate
 from .jacobian import output_slopes
 from .shooting import Shooting, evaluate_on
-from .task import FitTask, Point, errors_of, unwrapped
+from .task import FitTask, Point, angle_columns, errors_of, unwrapped
 
 # %% ../../../nbs/systems/fitting/starting.ipynb #length
 def filled(task: FitTask, run: int) -> np.ndarray:
@@ -30,7 +30,9 @@ def first_length(task: FitTask) -> int:
     "A segment length, in steps, of about a third of the shortest period in the measurements."
     lengths = [max(len(run.y) for run in task.runs) // 4]
     for index, run in enumerate(task.runs):
-        for signal, raw in zip(filled(task, index).T, run.y.T, strict=True):
+        signals, angles = filled(task, index), angle_columns(task.system)
+        signals = np.c_[signals, np.sin(signals[:, angles])]
+        for signal, raw in zip(signals.T, np.c_[run.y, run.y[:, angles]].T, strict=True):
             if len(signal) > 8 and signal.std() > 0:
                 spectrum = np.fft.rfft(signal - signal.mean(), 2 * len(signal))
                 correlation = np.fft.irfft(np.abs(spectrum) ** 2)[: len(signal)]
