@@ -62,6 +62,7 @@ def assert_right(result, truth=TRUTH, within=0.01):
         assert abs(result.params[name] - value) < 4 * result.std[name] < 4 * within * value, result
 
 
+RNG = np.random.default_rng(7)
 SPOILED = {
     "one sentinel": ([700], -999),
     "the first and the last": ([0, 999], 1e30),
@@ -71,6 +72,11 @@ SPOILED = {
     "spikes within the range": (range(5, 1000, 25), lambda y: y - 1.5 * np.sign(y)),
     "small spikes": ([100, 500], lambda y: y + 0.15),
     "a burst with an offset": (range(600, 640), lambda y: y + 1),
+    "a burst of noise": (
+        range(600, 630),
+        lambda y: y + RNG.uniform(1, 3, 30) * RNG.choice([-1, 1], 30),
+    ),
+    "every third reading zero": (np.sort(RNG.choice(1000, 330, replace=False)), 0.0),
 }
 
 
@@ -96,6 +102,35 @@ def test_bad_inputs_are_set_aside(rows, value, held):
     assert [o.row for o in result.outliers] == list(rows) and result.report.white["y"]
     assert len(result.states[0]) == len(u)
     assert_right(result)
+
+
+def test_a_row_of_sentinels_is_named_in_every_channel():
+    u, y = log()
+    u[400] = y[400] = -999
+    found = cautioned("set aside y in row 400", u, y).outliers
+    assert [(o.channel, o.row) for o in found] == [("u", 400), ("y", 400)]
+
+
+def test_outliers_do_not_lead_the_search_astray():
+    "Two tanks fit nearly as well with their time constants swapped."
+    tanks = System(
+        lambda x, u, p: {"a": p.g * u.q - p.k1 * x.a**0.5, "b": p.k1 * x.a**0.5 - p.k2 * x.b**0.5},
+        dict.fromkeys("ab", (0.1, 10)),
+        {"q": (1, 4)},
+        {"k1": 0.05, "k2": 0.06, "g": 0.04},
+        lambda x, u, p: {"h": x.b},
+    )
+    rng = np.random.default_rng(1)
+    u = np.repeat(rng.uniform(1, 4, 34), 30)[:1000]
+    y = tanks.simulate([4, 3], u, 4.0)[:, 1]
+    y += rng.normal(0, 0.02 * y.std(), 1000)
+    guess = tanks.with_params(
+        **{k: v * 2 ** rng.uniform(-0.7, 0.7) for k, v in tanks.params.items()}
+    )
+    rows = rng.choice(1000, 200, replace=False)
+    y[rows] = rng.uniform(y.min() - y.std(), y.max() + y.std(), 200)
+    result = cautioned("set aside", guess, Record(u, y, 4.0), fitter=fit_parameters)
+    assert_right(result, tanks.params, 0.02)
 
 
 def test_outliers_may_be_kept():
@@ -235,6 +270,26 @@ def test_a_wrapped_angle_fits_as_the_unwrapped_one(spoil):
     assert_right(result, system.params)
 
 
+@pytest.mark.parametrize("form", ["unwrapped", "wrapped", "with a gap"])
+def test_a_shaft_that_turns_in_a_few_samples(form):
+    shaft = System(
+        lambda x, u, p: {"a": x.w, "w": (u.u - p.c * x.w) / p.J},
+        {"a": (-3.2, 3.2), "w": (0, 200)},
+        {"u": (0, 1)},
+        {"J": 0.01, "c": 0.005},
+        lambda x, u, p: {"y": x.a},
+        angles=["a"],
+    )
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(0.2, 1, 30), 50)
+    y = shaft.simulate([0, 50], u, 0.01)[:, 0] + rng.normal(0, 0.02, 1500)
+    y = y if form == "unwrapped" else y % (2 * np.pi)
+    if form == "with a gap":
+        y[700:720] = np.nan
+    result = fit_parameters(shaft.with_params(J=0.02, c=0.003), Record(u, y, 0.01))
+    assert_right(result, shaft.params)
+
+
 def test_an_undeclared_angle_is_pointed_out():
     spin = System(lambda x, u, p: {"a": p.w}, {"a": (-3, 3)}, params={"w": 1})
     run = Record(y=np.angle(np.exp(0.1j * np.arange(300))), dt=0.1)
@@ -251,6 +306,25 @@ def test_a_delay_that_was_not_asked_for_is_named(late, text):
     result = cautioned(f"a delay of about {text} in u", *log(late=late, noise=0.003), n_attempts=2)
     assert not result.outliers
     assert_admits(result)
+
+
+def test_a_long_delay_of_one_input_among_two_is_named():
+    room = System(
+        lambda x, u, p: {
+            "T": (u.heat + (x.W - x.T) / p.R1) / p.C1,
+            "W": ((x.T - x.W) / p.R1 + (u.air - x.W) / p.R2) / p.C2,
+        },
+        {"T": (280, 310), "W": (275, 305)},
+        {"heat": (0, 2000), "air": (270, 290)},
+        {"R1": 2e-3, "R2": 1e-2, "C1": 5e5, "C2": 5e6},
+        lambda x, u, p: {"T": x.T},
+    )
+    rng = np.random.default_rng(2)
+    u = np.repeat(rng.uniform(*room.input_range.T, (50, 2)), 20, axis=0)
+    late = np.c_[np.pad(u[:-40, 0], (40, 0), "edge"), u[:, 1]]
+    y = room.simulate([293, 290], late, 300.0)[:, 0] + rng.normal(0, 0.03, 1000)
+    caution = "a delay of about 12000 s in heat would"
+    assert_admits(cautioned(caution, room, Record(u, y, 300.0), fitter=fit_parameters), room.params)
 
 
 def test_the_wrong_hold_is_named():
@@ -274,6 +348,15 @@ def test_coloured_noise_is_no_wrong_model():
     u, y = log(noise=0)
     result = fit(u, y + lfilter([0.01], [1, -0.9], np.random.default_rng(0).normal(size=len(y))))
     assert "correlated in time (0.9" in str(result) and not result.report.model_error["y"]
+
+
+@pytest.mark.parametrize("at_rest", [0, 7000])
+def test_a_long_log_with_coloured_noise(at_rest):
+    "Its first eighth is searched, which may hold nothing."
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(-1, 1, 2400), 20) * (np.arange(48_000) >= at_rest)
+    y = PLANT.simulate([0, 0], u, DT)[:, 0] + lfilter([0.005], [1, -0.9], rng.normal(size=48_000))
+    assert_right(fit(u, y, show_bar=False), within=0.001)
 
 
 @pytest.mark.parametrize("guess", [50, 75, 120])

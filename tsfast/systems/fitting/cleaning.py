@@ -140,8 +140,23 @@ def _settle(
         if all(a.y is b.y or np.array_equal(a.y, b.y, equal_nan=True) for a, b in pairs):
             break
         task = replace(task, runs=kept, spread=spreads(task.system, kept))
+        solution = solution.lightened()
         solution = refit(task, solution, None, problem.noise, problem.max_iter)
     return solution
+
+# %% ../../../nbs/systems/fitting/cleaning.ipynb #a3eef8e3
+def _cleaned(problem: Problem, runs: list[Run], suspected: list[np.ndarray]) -> Solution:
+    effort = problem.n_attempts, problem.max_iter
+    solution = _search(problem, problem.task(_without(runs, suspected)), *effort)
+    before, solution = misfit_of(solution, None), _settle(problem, solution, runs, suspected)
+    if not (now := misfit_of(solution, None)) < before - 0.1 or problem.progress.expired:
+        return solution
+    other = _search(problem, problem.task(solution.shooting.task.runs), *effort)
+    return (
+        _settle(problem, other, runs, suspected)
+        if misfit_of(other, None) < now - 1e-3
+        else solution
+    )
 
 # %% ../../../nbs/systems/fitting/cleaning.ipynb #doubt
 def _suspected(problem: Problem, run: Run) -> np.ndarray:
@@ -154,9 +169,8 @@ def _suspected(problem: Problem, run: Run) -> np.ndarray:
 
 
 def _fit_measurements(problem: Problem, runs: list[Run]) -> Solution:
-    suspected, effort = [_suspected(problem, run) for run in runs], problem.n_attempts
-    first = _search(problem, problem.task(_without(runs, suspected)), effort, problem.max_iter)
-    solution = _settle(problem, first, runs, suspected)
+    suspected = [_suspected(problem, run) for run in runs]
+    solution = _cleaned(problem, runs, suspected)
     task, wild, n_doubted = solution.shooting.task, [], 0
     if not any(mask.any() for mask in suspected) or task.progress.expired:
         return solution

@@ -16,6 +16,7 @@ from .arguments import Problem
 from .cleaning import skipped
 from .combinations import undetermined
 from .diagnostics import Diagnosis, diagnose
+from .outliers import suspects
 from .prediction import normal_reach, run_variance
 from .result import Fit
 from .rivals import Rival, rivals_of
@@ -168,7 +169,9 @@ def _by_record(problem: Problem, solution: Solution) -> dict[str, Any]:
     for logged, own in zip(problem.runs, parts, strict=True):
         x, model, u, y, head = map(np.concatenate, zip(*own, strict=True)) if own[1:] else own[0]
         bad_u, bad_y = logged.u != u, np.isnan(y) & ~np.isnan(logged.y)
-        bad_y[head | bad_u.any(axis=1)] = False
+        bad_y[head] = False
+        if (lost := bad_u.any(axis=1)).any():  # what was measured there is unused, but not bad
+            bad_y[lost] &= suspects(logged.y)[lost]
         entries = x, model, errors_of(task.system, y, model), (bad_u, bad_y)
         for column, entry in zip(found.values(), entries, strict=True):
             column.append(entry)

@@ -30,13 +30,16 @@ def eliminate(dense: np.ndarray, by_starts: Any, damping: float) -> tuple[np.nda
     else:
         factors = splu((normal + sparse.diags_array(ridge)).tocsc(), "NATURAL", diag_pivot_thresh=0)
         shifts = factors.solve(by_starts.T @ dense)
-    return dense - by_starts @ shifts, shifts
+    absorbed = by_starts @ shifts
+    return np.subtract(dense, absorbed, out=absorbed), shifts
 
 # %% ../../../nbs/systems/fitting/descent.ipynb #condense
 def _condensed(*blocks: np.ndarray) -> np.ndarray:
     "A square matrix whose columns have the inner products of those of `blocks`."
-    columns = np.concatenate([block.T for block in blocks])
-    gram = columns @ columns.T
+    gram: Any = 0
+    for first in range(0, len(blocks[0]), 100_000):  # no second copy of a long Jacobian
+        columns = np.concatenate([block[first : first + 100_000].T for block in blocks])
+        gram += columns @ columns.T
     size = np.sqrt(gram.diagonal())
     values, vectors, _ = dsyevd(gram / ((size + 1e-150)[:, None] * (size + 1e-150)))
     return np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * size

@@ -111,6 +111,33 @@ def _resolution(y: np.ndarray) -> float:
     steps = np.abs(np.diff(y))
     return max(0.3 * steps[steps > 0].min(), 1e-5 * np.ptp(y)) if steps.any() else 0.0
 
+# %% ../../../nbs/systems/fitting/outliers.ipynb #a0194612
+def _bursts(y: np.ndarray, r: np.ndarray, scale: float, k: float) -> np.ndarray:
+    "The stretches of eight rows or more that are `k` times as rough as `scale` and their sides."
+    steps, found = np.abs(np.diff(r, append=r[-1])), np.zeros(len(r), bool)
+    large = np.flatnonzero(steps > k * max(scale, _typical(steps)))
+    ends = np.flatnonzero(np.diff(large, prepend=-9, append=len(r) + 9) > 4)
+    for i in np.flatnonzero(np.diff(ends) >= 7):
+        first, stop = large[ends[i]], large[ends[i + 1] - 1] + 1
+        least = min(map(np.median, np.array_split(steps[first:stop], 2)))
+        own, bends = (np.median(np.abs(np.diff(y[first : stop + 1], order))) for order in (1, 2))
+        rough = bends > own > 0.5 * least and stop - first <= len(r) // 10
+        found[first + 1 : stop] = rough and least > k * _nearby(steps, first, stop)
+    return found
+
+# %% ../../../nbs/systems/fitting/outliers.ipynb #e81012e2
+def _recurring(y: np.ndarray) -> np.ndarray:
+    values, counts = np.unique(y, return_counts=True)
+    found = y == values[counts.argmax()]
+    edges, rest = np.flatnonzero(np.diff(found)), y[~found]
+    if (
+        len(values) < 3
+        or len(edges) < max(16, counts.max() / 2)
+        or counts.max() < 4 * np.partition(counts, -2)[-2]
+    ):
+        return np.zeros(len(y), bool)
+    return found & (_typical(np.abs(y[edges + 1] - y[edges])) > 2 * _typical(np.abs(np.diff(rest))))
+
 # %% ../../../nbs/systems/fitting/outliers.ipynb #suspects
 def _suspects(y: np.ndarray) -> np.ndarray:
     found = _beyond_a_gap(y, 3)
@@ -122,8 +149,13 @@ def _suspects(y: np.ndarray) -> np.ndarray:
     scale, repeats = _typical(steps), np.count_nonzero(steps == 0)
     if len(rest) < 12 or not (steps.max() > _FAR * scale or 8 <= repeats < len(rest)):
         return found
+    if repeats > 3 and (odd := _recurring(rest)).any():
+        odd[~odd] = _suspects(rest[~odd])
+        found[~found] = odd
+        return found
     scale = max(scale, _resolution(rest))
     odd = _stretches(rest, rest - median_filter(rest, 9, mode="mirror"), steps, scale, _FAR)
+    odd |= _bursts(rest, rest, scale, _FAR)
     if repeats < 0.5 * len(rest):  # the sensor does not repeat itself as a rule
         odd |= _marked(len(rest), *_frozen(rest, rest, scale, 8, 2, noisy=True)[:2])
     found[~found] = odd
@@ -146,7 +178,11 @@ def _outliers(y: np.ndarray, r: np.ndarray, suspected: np.ndarray) -> np.ndarray
         return np.zeros(n, bool)
     scale = max(scale, resolution := _resolution(y[~suspected]))
     sizes, rows = np.where(suspected, scale / 1.4826, size), np.flatnonzero(suspected)
-    found = _stretches(y, r, sizes, scale, k) if n >= 12 else np.zeros(n, bool)
+    found = np.zeros(n, bool)
+    if n >= 12:
+        found = _stretches(y, r, sizes, scale, k) | _bursts(y, r, resolution, k) & (
+            size > k * scale
+        )
     steps, bends = (_typical(np.abs(np.diff(r[~suspected], order))) for order in (1, 2))
     first, stop, rms = _frozen(
         y, r.clip(-1e100, 1e100), scale, 3, k, bends > steps > 9 * resolution
@@ -155,6 +191,8 @@ def _outliers(y: np.ndarray, r: np.ndarray, suspected: np.ndarray) -> np.ndarray
     alone = (y[rows] != y[rows - 1]) & (y[rows] != y[(rows + 1) % n])
     alone |= size[rows] > np.ptp(y[~suspected]) if not suspected.all() else False
     found[rows] |= alone & (size[rows] > k * np.maximum(scale, _nearby(sizes, rows, rows + 1)))
+    if len(rows) > 8 and (same := rows[_recurring(y)[rows]]).size:
+        found[same] |= found[same].mean() > 0.5  # also where it happens to lie near the model
     return found | _marked(n, first[rms > 0.5 * k * scale], stop[rms > 0.5 * k * scale])
 
 

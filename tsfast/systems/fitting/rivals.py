@@ -104,8 +104,13 @@ def _timings(task: FitTask, theta: np.ndarray) -> Iterator[tuple[FitTask, list[n
         yield replace(task, hold="zoh" if task.hold == "foh" else "foh"), [theta]
     if moving and not task.delay:
         late = with_delays(task, dict.fromkeys(moving, 0.0))
-        for guess in delay_guesses(late):
-            yield late, [np.append(theta, guess[len(theta) :]), guess]
+        *suggested, small = (guess[len(theta) :] for guess in delay_guesses(late))
+        yield late, [np.append(theta, small)]
+        for delays in suggested:  # a long delay may have led the fit astray, so try the guess too
+            own = np.eye(len(moving), len(small), dtype=bool)
+            choices = [delays, *np.where(own, delays, small)[: len(own) * (len(own) > 1)]]
+            for constants in (theta, task.guess):
+                yield late, [np.append(constants, choice) for choice in choices]
 
 
 def _timing_caution(task: FitTask, rival: FitTask, theta: np.ndarray, gain: str) -> str:
@@ -113,7 +118,9 @@ def _timing_caution(task: FitTask, rival: FitTask, theta: np.ndarray, gain: str)
         return f"hold={rival.hold!r} would {gain}"
     columns = rival.columns("delay")
     late = [k for k in columns if theta[k] > min(0.05 * rival.knee[k], 0.5 * theta[columns].max())]
-    delays = [f"{theta[k]:.2g} {task.system.time_unit} in {rival.free[k]}" for k in late]
+    delays = [
+        f"{float(f'{theta[k]:.2g}'):g} {task.system.time_unit} in {rival.free[k]}" for k in late
+    ]
     return (
         f"a delay of about {' and '.join(delays)} would {gain}; pass "
         f"delay={[rival.free[k] for k in late]}, or add the lag that it may stand for"
@@ -165,7 +172,12 @@ def noisy_inputs(solution: Solution, memory: np.ndarray) -> list[Rival]:
     caution = (
         f"the input looks noisy ({levels}), which would explain the residuals and bias the fit"
     )
-    return [Rival(caution if 0.6 < allowed < 1.6 else "", trial.point.theta - shift)]
+    parts = [change[rows] for rows in shooting.by_channel]
+    slow = (
+        sum(c[1:] @ c[:-1] for c in parts) / (change @ change)
+        > powers @ memory / powers.sum() - 0.1
+    )
+    return [Rival(caution if slow and 0.6 < allowed < 1.6 else "", trial.point.theta - shift)]
 
 # %% ../../../nbs/systems/fitting/rivals.ipynb #rivals
 def rivals_of(solution: Solution, memory: np.ndarray) -> list[Rival]:

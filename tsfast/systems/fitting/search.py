@@ -24,6 +24,10 @@ class Solution(NamedTuple):
     trial: Trial
     converged: bool
 
+    def lightened(self) -> "Solution":
+        "Without its Jacobian, to make room for the next."
+        return self._replace(trial=self.trial._replace(slopes=None))
+
 
 def _amplification(shooting: Shooting, trial: Trial) -> float:
     "By how much a segment magnifies a small change of its start."
@@ -41,7 +45,7 @@ def climb(shooting: Shooting, trial: Trial, max_iter: int, to_beat: float) -> So
         last = not len(shooting.joined) or shooting.tightness >= 1e3
         trial, converged = descend(shooting, trial, 1e-5 if last else 3e-3, max_iter)
         if last:
-            return Solution(shooting, trial._replace(slopes=None), converged)
+            return Solution(shooting, trial, converged).lightened()
         if trial.cost > to_beat or (trial.n_failed and to_beat < np.inf):
             return None
         paths = shooting.trajectories(trial.point)[0]
@@ -143,6 +147,14 @@ def _on_turn(solution: Solution, first: np.ndarray) -> Solution:
     return solution._replace(trial=moved._replace(slopes=trial.slopes)) if same else solution
 
 # %% ../../../nbs/systems/fitting/search.ipynb #plain
+def _heads(task: FitTask, least: int) -> FitTask | None:
+    "The task on the first eighth of its longest run, if that has more than `least` rows."
+    whole = max(len(run.y) for run in task.runs)
+    heads = [run.part(slice(whole // 8)) for run in task.runs]
+    usable = whole > least and not any(np.isnan(head.y).all() for head in heads)
+    return replace(task, runs=heads) if usable else None
+
+
 def _weights_known(shooting: Shooting, noise: np.ndarray | None) -> bool:
     "With one channel, its weight matters only beside a penalty."
     alone = np.count_nonzero(shooting.counts) == 1 and not shooting.task.penalty
@@ -155,9 +167,8 @@ def _plain(
     task, whole = replace(task, knee=task.knee.copy()), max(len(run.y) for run in task.runs)
     theta, scale = task.guess, np.ptp(task.system.state_range, axis=1) / 2
     weights = task.spread if noise is None else noise
-    heads = [run.part(slice(whole // 8)) for run in task.runs]
-    if whole > 4000 and not any(np.isnan(head.y).all() for head in heads):
-        if not (early := _plain(replace(task, runs=heads), x0_guess, noise, max_iter)):
+    if heads := _heads(task, 4000):
+        if not (early := _plain(heads, x0_guess, noise, max_iter)):
             return None
         (theta, x0_guess), task.knee = early.trial.point, early.shooting.task.knee
         weights = early.shooting.misfit(early.trial.predicted) if noise is None else noise
@@ -177,6 +188,19 @@ def _plain(
     solution = Solution(shooting, *descend(shooting, trial, tolerance, max_iter, caution=1))
     right = _clearly_right(solution) or task.progress.timed_out
     return _on_turn(solution, trial.point.starts) if right else None
+
+# %% ../../../nbs/systems/fitting/search.ipynb #d035e739
+def _extended(task: FitTask, early: Solution) -> Solution | None:
+    "The solution of `task` that is nearest to that of its heads, if it is as good."
+    was, point = early.shooting, early.trial.point
+    if early.trial.n_failed or len(was.joined):
+        return None
+    task, errors = replace(task, knee=was.task.knee), was.misfit(early.trial.predicted)
+    shooting = Shooting(task, max(len(run.y) for run in task.runs), was.scale, was.noise)
+    trial, converged = descend(shooting, evaluate(shooting, point), 1e-2, 15)
+    as_good = (shooting.misfit(trial.predicted) < 1.5 * errors + 1e-4 * task.spread).all()
+    stands = not trial.n_failed and (as_good or task.progress.timed_out)
+    return Solution(shooting, trial, converged).lightened() if stands else None
 
 # %% ../../../nbs/systems/fitting/search.ipynb #search
 def misfit_of(solution: Solution, noise: np.ndarray | None) -> float:
@@ -200,7 +224,11 @@ def search(
     half_range = np.ptp(task.system.state_range, axis=1) / 2
     if plain := _plain(task, x0_guess, noise, min(max_iter, 15)):
         tight = plain.converged and _weights_known(plain.shooting, noise)
+        plain = plain if tight else plain.lightened()
         return _polish(plain.shooting.task, plain, noise, max_iter, tight)
+    if heads := _heads(task, 40_000):
+        if whole := _extended(task, search(heads, x0_guess, noise, n_attempts, max_iter)):
+            return _polish(whole.shooting.task, whole, noise, max_iter)
     found: list[tuple[float, np.ndarray]] = []
     best, to_beat = None, np.inf
     for length, theta in itertools.islice(_attempts(task, found), n_attempts):
@@ -241,6 +269,7 @@ def _polish(
         shooting = Shooting(task, old.length, old.scale, weights, old.tightness, rtol=1e-8)
         if (trial := evaluate(shooting, trial.point)).n_failed:
             break
+        del old, solution  # and their memory
         solution = Solution(shooting, *descend(shooting, trial, 1e-3 / shooting.n_data, max_iter))
         tight = True
     return solution

@@ -136,13 +136,24 @@ def angle_columns(system: System) -> list[int]:
     return [*map(system.output_names.index, system.angle_outputs)] if system.angles else []
 
 
+def _turns(rows: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    "The full turns to take off each step between the angles in these rows."
+    steps, gaps = np.diff(angles), np.diff(rows)
+    at, path = np.flatnonzero(gaps > 1), np.append(0, wrapped(steps).cumsum())
+    if len(at) and np.ptp(path) > 4 * np.pi:
+        before = path[at] - np.interp(rows[at] - gaps[at], rows, path)
+        after = np.interp(rows[at + 1] + gaps[at], rows, path) - path[at + 1]
+        steps[at] -= (before + after) / 2 * (before * after > np.pi**2)
+    return np.rint(steps / (2 * np.pi))
+
+
 def unwrapped(system: System, y: np.ndarray) -> np.ndarray:
     "Measurements `[time, q]` whose angles go on through the turns."
     for column in angle_columns(system):
-        known = ~np.isnan(y[:, column])
-        if (turns := np.rint(np.diff(y[known, column]) / (2 * np.pi))).any():
+        rows = np.flatnonzero(~np.isnan(y[:, column]))
+        if (turns := _turns(rows, y[rows, column])).any():
             y = y.copy()
-            y[known, column] -= 2 * np.pi * np.append(0, turns.cumsum())
+            y[rows, column] -= 2 * np.pi * np.append(0, turns.cumsum())
     return y
 
 
