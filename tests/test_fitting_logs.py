@@ -133,6 +133,23 @@ def test_outliers_do_not_lead_the_search_astray():
     assert_right(result, tanks.params, 0.02)
 
 
+def test_a_real_input_may_look_like_a_sentinel():
+    lag = System(lambda x, u, p: {"x": p.g * u.u - x.x}, {"x": (0, 200)}, {"u": (0, 50)}, {"g": 2})
+    u = np.repeat([0.0, 99, 0, 0, 99, 0], 30)
+    y = lag.simulate([0], u, 0.2) + np.random.default_rng(0).normal(0, 0.5, (180, 1))
+    assert_right(fit_parameters(lag.with_params(g=1), Record(u, y, 0.2), n_attempts=2), lag.params)
+
+
+def test_a_dead_sensor_is_set_aside():
+    runs = [Record(*log(k, 300), DT, name=name) for k, name in enumerate(["good", "dead"])]
+    runs[1].y[:] = -999
+    assert_right(
+        cautioned("y in rows 0-299 of dead", PLANT, runs, list(TRUTH), fitter=fit_parameters)
+    )
+    with pytest.raises(ValueError, match="every measurement is a logger's code"):
+        fit_parameters(PLANT, runs[1])
+
+
 def test_outliers_may_be_kept():
     u, y = log()
     y[700] = 5
@@ -416,6 +433,14 @@ def test_the_held_out_error_is_that_of_fitting_again():
     result = fit(u, y, x0=fit(u, y).x0[0])
     assert result.held_out["y"] == pytest.approx(np.sqrt(np.mean(np.square(errors))), rel=0.02)
     assert result.held_out["y"] > 1.02 * result.rmse["y"]
+
+
+@pytest.mark.parametrize("options", [{"delay": "u"}, {"bounds": {"c": (0.81, None)}}])
+def test_unknowns_on_a_bound_or_before_the_start_leave_the_held_out_error_alone(options):
+    for seed in range(4):
+        with warnings.catch_warnings(action="ignore"):
+            result = fit(*log(seed, 400), n_attempts=1, **options)
+        assert result.rmse["y"] < result.held_out["y"] < 1.1 * result.rmse["y"]
 
 
 def test_bands_hold_the_measurements_also_where_the_constants_are_unsure():

@@ -12,7 +12,7 @@ import numpy as np
 
 from .arguments import Problem
 from .delays import likely_delays
-from .outliers import bad_inputs, bridged, outliers, suspects
+from .outliers import bad_inputs, bridged, is_code, outliers, suspects
 from .search import Solution, misfit_of, only_noise_left, refit, search
 from .starting import filled
 from tsfast.systems.fitting.task import (
@@ -168,7 +168,22 @@ def _suspected(problem: Problem, run: Run) -> np.ndarray:
     return found
 
 
+def _alive(runs: list[Run]) -> list[Run]:
+    "Without the sensors that show nothing but a logger's code."
+    masks = []
+    for run in runs:
+        low, high = np.fmin.reduce(run.y), np.fmax.reduce(run.y)
+        dead = (low == high) & (np.abs(low) > 990) & (len(run.y) >= 10)
+        masks.append(np.broadcast_to(dead & is_code(low) if dead.any() else dead, run.y.shape))
+    if any(mask.any() for mask in masks):
+        runs = _without(runs, masks)
+        if all(np.isnan(run.y).all() for run in runs):
+            raise ValueError("every measurement is a logger's code for a missing value")
+    return runs
+
+
 def _fit_measurements(problem: Problem, runs: list[Run]) -> Solution:
+    runs = _alive(runs)
     suspected = [_suspected(problem, run) for run in runs]
     solution = _cleaned(problem, runs, suspected)
     task, wild, n_doubted = solution.shooting.task, [], 0
@@ -238,11 +253,16 @@ def solve(problem: Problem) -> Solution:
     if not any(mask.any() for mask in bad) or problem.progress.expired:
         return solution
     codes = [bad_inputs(run.u, ranges, codes_only=True) for run in problem.runs]
-    if all(map(np.array_equal, bad, codes)):
-        return solution
-    other = without(codes, replace(problem, n_attempts=min(problem.n_attempts, 2)))
-    as_well = misfit_of(other, None) < misfit_of(solution, None) + 0.05
-    return other if as_well and other.shooting.n_data >= solution.shooting.n_data else solution
+    middle, width = ranges.mean(axis=1), np.ptp(ranges, axis=1)
+    absurd = [c & (abs(r.u - middle) > 4 * width) for c, r in zip(codes, problem.runs, strict=True)]
+    brief = replace(problem, n_attempts=min(problem.n_attempts, 2))
+    for masks, tried, margin in [(codes, bad, 0.05), (absurd, codes, -0.1)]:
+        if not all(map(np.array_equal, masks, tried)):
+            other = without(masks, brief)
+            wins = misfit_of(other, None) < misfit_of(solution, None) + margin
+            if wins and other.shooting.n_data >= solution.shooting.n_data:
+                solution = other
+    return solution
 
 # %% ../../../nbs/systems/fitting/cleaning.ipynb #reconsider
 def reconsider(problem: Problem, solution: Solution) -> Solution:
@@ -256,4 +276,5 @@ def reconsider(problem: Problem, solution: Solution) -> Solution:
         logged = logged.part(slice(first, first + len(run.y)))
         lost = (logged.u != run.u).any(axis=1, keepdims=True)
         runs.append(run._replace(y=np.where(lost, np.nan, logged.y)))
+    runs = _alive(runs)
     return _settle(problem, solution, runs, [_suspected(problem, run) for run in runs])

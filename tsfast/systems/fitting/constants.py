@@ -78,7 +78,9 @@ class ParameterFit(Fit):
         return {name: getattr(self, name) for name in ("params", "std", "delay", "determined")}
 
     def _noise(self) -> np.ndarray:  # what held-out data add is in the covariance
-        return np.array([self.rmse.get(name, np.nan) for name in self.system.output_names])
+        n = sum(np.count_nonzero(~np.isnan(errors)) for errors in self.residuals)
+        rmse = np.array([self.rmse.get(name, np.nan) for name in self.system.output_names])
+        return rmse * (n / max(n - len(self.labels) - self.x0.size, 1)) ** 0.5
 
     def _start(self, problem: Problem, record: Record) -> tuple[FitTask, Point]:
         return super()._start(_warm_up(self, problem, record), record)
@@ -225,7 +227,7 @@ def _errors(solution: Solution, diagnosis: Diagnosis, rivals: Sequence[Rival]) -
     std, shown = np.sqrt(covariance.diagonal()), [k for k, label in enumerate(labels) if label]
     shared = [k for k, unknown in enumerate(task.unknowns) if unknown.runs is None]
     names = [task.free[k] for k in shared if task.unknowns[k].kind == "constant"]
-    bounded = np.minimum(theta - task.lower, task.upper - theta) < 1e-12 * sizes
+    bounded = task.at_bounds(theta)
     held_out = zip(system.output_names, found.held_out.tolist(), shooting.counts, strict=True)
     notes = [_group_caution(task, group, [c.text for c in combined]) for group, combined in groups]
     return dict(

@@ -96,7 +96,8 @@ def _verdict(fit: Followed) -> list[str]:
         c = fit.system.output_names.index(name)
         kind = "white" if found.white[c] else f"correlated in time ({found.memory[c]:.2f} at lag 1)"
         if found.wrong[c]:
-            kind += f", and {found.wrong[c]:.0%} of their power is not noise"
+            share = f"{found.wrong[c]:.0%}" if found.wrong[c] >= 0.01 else "under 1%"
+            kind += f", and {share} of their power is not noise"
         else:
             kind += ", and independent of the " + "inputs and the " * bool(fit.system.inputs)
             kind += "motion"
@@ -130,7 +131,7 @@ def _set_aside(system: System, name: str, masks: tuple[np.ndarray, ...]) -> list
 def _channel_cautions(fit: Followed, name: str) -> list[str]:
     system, found, lines = fit.system, fit.diagnosis, []
     c, error = system.output_names.index(name), fit.rmse[name]
-    if found.wrong[c]:
+    if found.wrong[c] > 0.02 or c in found.missing:
         inputs = [system.input_names[i] for i in np.flatnonzero(found.by_input[c])]
         what = f"the input {', '.join(inputs)}" if inputs else "the model's own motion"
         line = f"the residuals of {name} follow {what}, so the model misses something"
@@ -157,7 +158,7 @@ def _cautions(fit: Followed) -> list[str]:
     if fit.timed_out:
         lines.append("the time limit ended the fit; this is the best that it had found")
     elif not fit.converged:
-        lines.append("the fit has not converged; allow more steps, or improve the guess")
+        lines.append("the fit has not converged; allow it more steps")
     return lines + [line for name in fit.rmse for line in _channel_cautions(fit, name)] + fit.notes
 
 # %% ../../../nbs/systems/fitting/result.ipynb #saving

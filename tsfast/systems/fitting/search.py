@@ -16,7 +16,7 @@ import numpy as np
 from .descent import Trial, descend, evaluate
 from .shooting import Shooting
 from .starting import find_knees, first_length, first_trial
-from .task import FitTask, Point
+from .task import FitTask, Point, spreads
 
 # %% ../../../nbs/systems/fitting/search.ipynb #ladder
 class Solution(NamedTuple):
@@ -226,7 +226,8 @@ def search(
         tight = plain.converged and _weights_known(plain.shooting, noise)
         plain = plain if tight else plain.lightened()
         return _polish(plain.shooting.task, plain, noise, max_iter, tight)
-    if heads := _heads(task, 40_000):
+    heads = _heads(task, 40_000)
+    if heads and (spreads(task.system, heads.runs) > 0.2 * task.spread).all():
         if whole := _extended(task, search(heads, x0_guess, noise, n_attempts, max_iter)):
             return _polish(whole.shooting.task, whole, noise, max_iter)
     found: list[tuple[float, np.ndarray]] = []

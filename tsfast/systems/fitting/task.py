@@ -121,9 +121,13 @@ class FitTask:
         values[self.slots[own]] = theta[own]
         return values
 
-    def measuring(self, ys: Sequence[np.ndarray]) -> "FitTask":
-        "The same task with other measurements for each run, such as NaN for those held out."
-        return replace(self, runs=[run._replace(y=y) for run, y in zip(self.runs, ys, strict=True)])
+    def at_bounds(self, theta: np.ndarray) -> np.ndarray:
+        room = np.minimum(theta - self.lower, self.upper - theta)
+        return room < 1e-12 * np.hypot(theta, self.knee)
+
+    def transferable(self, theta: np.ndarray) -> np.ndarray:
+        "The unknowns that held-out rows put to the test: not those on a bound, or of a run's start."
+        return ~self.at_bounds(theta) & np.array([k.kind != "before" for k in self.unknowns], bool)
 
 # %% ../../../nbs/systems/fitting/task.ipynb #angles
 def wrapped(differences: np.ndarray) -> np.ndarray:

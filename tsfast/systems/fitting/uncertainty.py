@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import orth
 from scipy.linalg.lapack import dsyevd
 
 from .descent import Trial, eliminate
@@ -177,7 +178,10 @@ def assess(
 
     basis, errors, inverse = reduced @ inverse, trial.residuals[data], inverse / size[:, None]
     del reduced
-    held = held_out_errors(basis[data], errors, shooting.run)
+    tested = basis[data]
+    if not (own := shooting.task.transferable(trial.point.theta)).all():
+        tested = tested @ orth((values[:, None] * directions)[seen][:, own], 1e-6)
+    held = held_out_errors(tested, errors, shooting.run)
     powers = np.array([held[rows] @ held[rows] for rows in channels])
     believed = basis[len(trial.residuals) :]
     n_fitted = seen.sum() - np.sum(believed**2) + (~shooting.fixed[shooting.first[:-1]]).sum()
