@@ -8,4 +8,9 @@ from ..storage import Saved
 
 # %% ../../nbs/catalog/upgrade_learned.ipynb #step
 def upgrade_learned(saved: Saved) -> None:
-    "Convert one part from format 2, in place. Called for every part, children first."
+    "An observer network had no bank of averages, no angles, no suspicion and no constants."
+    if "std_factor" in (tensors := saved.tensors):
+        saved.config |= {"n_averages": 0, "constants": None}
+        for name in ("radians", "circular", "rates", "familiarity.usual_suspicion"):
+            tensors[name] = tensors["gain"].new_empty(0)
+        tensors["familiarity.whiten"] = tensors["familiarity.whiten"].T.contiguous()

@@ -19,16 +19,9 @@ from torch import Tensor
 from ...arrays import as_channels, count, one_of
 from .datasets import Features, ObserverDataset
 from .torch_model import Adm1TorchParams, quasi_steady_gas
+from ..learned.batches import Batch, Faults, Sequences
 from ..learned.network import ObserverNetwork
-from tsfast.observer.learned.supervised import (
-    Batch,
-    Faults,
-    ObserverLearner,
-    Sequences,
-    calibrate,
-    set_scales,
-    state_error,
-)
+from ..learned.supervised import ObserverLearner, calibrate, set_scales
 from ...storage import Saved
 from ...systems import System
 from ...training import FreshBatches, Loaders, flat_cos
@@ -100,10 +93,10 @@ class PretrainResult:
 class _Learner(ObserverLearner):
     scale: Tensor | None = None  # for the scaled MSE
 
-    def state_loss(self, code: Tensor, batch: Batch) -> Tensor:
+    def state_loss(self, code: Tensor, error: Tensor, batch: Batch) -> Tensor:
         if self.scale is None:
-            return super().state_loss(code, batch)
-        return (state_error(self.model, code, batch.states) / self.scale.to(code)).square().mean()
+            return super().state_loss(code, error, batch)
+        return (error / self.scale.to(code)).square().mean()
 
 # %% ../../../nbs/observer/digester/pretraining.ipynb #data
 def split_at_random(n: int, val_frac: float, generator: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -26,8 +26,9 @@ from tsfast.observer.digester.pretraining import (
 )
 from .torch_model import Adm1TorchParams, TorchObservationModel
 from ..learned.adaptation import Log, Objective, adapt
-from ..learned.network import Memory, ObserverNetwork
+from ..learned.network import ObserverNetwork
 from ..learned.observer import LearnedObserver
+from ..learned.recurrence import Memory
 from ...systems import System
 from ...systems.digester.constants import STATE_NAMES
 from ...training.distributed import shared_seed

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from ...arrays import as_array, count, known_names, positive
 from ...models import Scaler, mix_seed, seeded
-from ..core import Advanced
+from ..core import Advanced, Core
 from tsfast.observer.digester.selfsup import (
     LOSS,
     TRAINING,
@@ -82,7 +82,7 @@ _SETTINGS = (
 class SlidingWindowObserver(LearnedObserver):
     "A streaming digester observer that can fine-tune itself. Time is in days."
 
-    learns = even_only = True
+    learns = True
 
     def __init__(
         self,
@@ -134,6 +134,8 @@ class SlidingWindowObserver(LearnedObserver):
         used = np.where([name in flags.get("absurd", ()) for name in self.sensor_names], np.nan, y)
         window = memory.slid(np.append(used, u), after, self.window, self.network.stride)
         return window, *self._with_dropout(window, state, std), flags
+
+    advance_log = Core.advance_log  # row by row, which keeps the window
 
     def live(self, memory: Any, y: Any, u: Any, dt: float) -> tuple[Advanced, bool]:
         window, _, _, flags = advanced = self.advance(memory, y, u, dt)

@@ -17,7 +17,8 @@ import torch
 from torch import Tensor, nn
 
 from ...arrays import as_array, count, positive
-from .network import Memory, ObserverNetwork
+from .network import ObserverNetwork
+from .recurrence import Memory
 from ...systems import System
 from ...training import FreshBatches, Learner, Loaders, TrainingDiverged
 from ...training.batches import to_device

@@ -8,7 +8,7 @@ __all__ = ['choose_stride', 'fit_observer']
 # %% ../../../nbs/observer/learned/fit.ipynb #imports
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,21 +16,17 @@ import torch
 
 from ...arrays import count, known_names, positive
 from ...models import Scaler
+from ..estimates import wrapped
+from .batches import Batch, Faults, Sequences
 from .network import ObserverNetwork
 from .observer import LearnedObserver
-from .simulation import Simulator
-from tsfast.observer.learned.supervised import (
-    Batch,
-    Faults,
-    ObserverLearner,
-    Sequences,
-    calibrate,
-    set_scales,
-)
-from ..screening import screen_for
+from .recurrence import less_turns
+from .simulation import Runs, Simulator
+from .supervised import ObserverLearner, calibrate, set_scales
+from ..screening import Expressions, Screen, screen_for, with_sensors
 from ...report import Report
 from ...systems import System
-from ...systems.system import Scenarios
+from ...systems.declared import Scenarios
 from ...training import FreshBatches, Loaders, flat_cos
 from ...training.distributed import own_device, shared_seed
 
@@ -40,15 +36,31 @@ def choose_stride(readings: np.ndarray) -> int:
     change = np.sqrt(np.nanmean(np.diff(readings, axis=1) ** 2, (0, 1))).max()
     return int(np.clip(0.25 / max(change, 1e-9), 1, max(1, readings.shape[1] // 32)))
 
+# %% ../../../nbs/observer/learned/fit.ipynb #features
+def _feature_scaler(system: System, screen: Screen, raw: np.ndarray) -> tuple[Scaler, np.ndarray]:
+    "The scaler, and the radians in a unit of each feature; none of those if nothing turns."
+    angles = np.array(
+        [k in system.angle_outputs for k in screen.sensor_names] + [False] * len(system.inputs)
+    )
+    middle = angles * np.angle(np.nansum(np.exp(1j * raw * angles), (0, 1))) if angles.any() else 0
+    noise = np.r_[screen.noise_std, screen.input_std]
+    scaler = Scaler.from_data(middle + wrapped(raw - middle, angles), torch.float64, noise)
+    scaler.std[angles] = scaler.std[angles].clamp(max=1.0)
+    return scaler, angles * scaler.std.numpy() if system.angles else np.empty(0)
+
+
+def _sequences(network: ObserverNetwork, scaler: Scaler, runs: Runs) -> Sequences:
+    radians = network.radians.double().numpy()
+    return Sequences(network, less_turns({"radians": radians}, scaler(runs.raw)), *runs[1:])
+
 # %% ../../../nbs/observer/learned/fit.ipynb #sizes
-def _part_sizes(n_scenarios: int | None, values_per_run: int) -> tuple[int, list[int]]:
-    "The number of runs in each held-out set, and in each part of the training set."
-    if n_scenarios is None:
-        n_scenarios = int(np.clip(60e6 // values_per_run, 64, 2048))
-    most = max(8, 8_000_000 // values_per_run)
-    held_out = min(count("n_scenarios", n_scenarios, 16) // 8, 256, most)
-    n = n_scenarios - 2 * held_out
-    return held_out, [len(part) for part in np.array_split(range(n), 4 * math.ceil(n / 4 / most))]
+def _shares(n: int, most: int, multiple: int = 1) -> list[int]:
+    "`n` runs in equal parts of at most `most`, whose number is a `multiple`."
+    return [
+        len(part)
+        for part in np.array_split(range(n), multiple * math.ceil(n / multiple / most))
+        if len(part)
+    ]
 
 # %% ../../../nbs/observer/learned/fit.ipynb #train
 _WINDOW = 192  # blocks
@@ -69,7 +81,7 @@ def _train(
     def draw(generator: torch.Generator) -> Batch:
         part = train[int(torch.randint(len(train), (), generator=generator))]
         index = torch.randperm(max(32, len(part)), generator=generator)[:32] % len(part)
-        return part.batch(index, generator, faults, n_rows=64, window=window, jumps=jumps)
+        return part.batch(index, generator, faults, n_rows=32, window=window, jumps=jumps)
 
     def whole(parts: Sequence[Sequences], size: int, n_rows: int | None = None) -> Iterator[Batch]:
         generator = torch.Generator().manual_seed(seed)
@@ -78,87 +90,164 @@ def _train(
                 yield part.batch(index, generator, faults, n_rows=n_rows)
 
     set_scales(network, next(whole(train, 512, n_rows=256)))
-    dls = Loaders(FreshBatches(draw, math.ceil(steps / 10), seed), [*whole(valid, 256, n_rows=64)])
-    learner = ObserverLearner(network, dls, faults.n_sensors, weight_decay=0.02, **options)
-    lr, schedule = min(1e-2, 0.5 / network.gru.hidden_size), flat_cos(0.3, warmup=0.03)
+    batches = FreshBatches(draw, min(1000, math.ceil(steps / 10)), seed)
+    options |= {"weight_decay": 0.02, "betas": (0.95, 0.99) if steps >= 1000 else (0.9, 0.95)}
+    learner = ObserverLearner(
+        network, Loaders(batches, [*whole(valid, 256, 32)]), faults.n_sensors, **options
+    )
+    lr, schedule = (
+        min(1e-2, 0.64 / network.gru.hidden_size, 0.4 / steps**0.5),
+        flat_cos(0.3, warmup=0.03),
+    )
     learner.fit(steps=steps, lr=lr, schedule=schedule, checkpoint=checkpoint)
     calibrate(network, *whole(valid, 32), seen=next(whole(train, 64)))
 
+# %% ../../../nbs/observer/learned/fit.ipynb #data
+def _data(
+    simulate: Simulator,
+    network: ObserverNetwork,
+    scaler: Scaler,
+    first: Runs,
+    n: int | None,
+    most: int,
+) -> tuple[list[Sequences], list[Sequences]]:
+    "The parts for training, which begin with `first`, and for validation: `n` runs in all."
+    length, window = first.raw.shape[1], _WINDOW * network.stride
+    n_rows = min(length, 96 * math.ceil(length / window))
+    size = length * network.n_features + 2 * n_rows * len(network.reference)
+    n = n or int(np.clip(100e6 // size, 4 * len(first.raw), 4096))
+
+    def part(n_runs: int, longer: bool) -> Sequences:
+        times = 2 if longer and length < window else 1
+        return _sequences(network, scaler, simulate(n_runs, times * length, times * n_rows))
+
+    held_out = min(n // 8, 256)
+    rest = _shares(n - 2 * held_out - len(first.raw), most, multiple=2)
+    train = [_sequences(network, scaler, first), *(part(k, i % 8 == 0) for i, k in enumerate(rest))]
+    valid = [part(k, False) for k in _shares(held_out - held_out // 8, most)]
+    return train, [*valid, part(max(1, held_out // 8), True)]
+
 # %% ../../../nbs/observer/learned/fit.ipynb #report
-def _measure(
-    observer: LearnedObserver, raw: np.ndarray, truth: np.ndarray, rng: np.random.Generator
-) -> Report:
-    screen, (y, u) = observer.screen, np.split(raw, [len(observer.sensor_names)], -1)
+def _measure(observer: LearnedObserver, runs: Runs, rng: np.random.Generator) -> Report:
+    screen, n, length = observer.screen, len(observer.state_names), runs.raw.shape[1]
+    (y, u), truth = np.split(runs.raw, [len(screen.sensor_names)], -1), runs.truth[..., :n]
     y, u = rng.normal(y, screen.sensor_noise(y)), rng.normal(u, screen.input_noise(u))
-    states, stds = observer.replay(y, u)
+    y[
+        :,
+        np.outer(
+            np.arange(length) % max(1, length // 8) > 0,
+            np.isin(screen.sensor_names, screen.occasional),
+        ),
+    ] = np.nan
+    found = [
+        observer.advance_log(observer.initial(), *log, None)[1:] for log in zip(y, u, strict=True)
+    ]
     scored = ~np.isnan(truth[..., 0])
     scored[:, : int(np.median(scored.sum(1))) // 10] = False
-    error = (states - truth)[scored]
+    states, stds, codes = (np.array(part)[scored] for part in zip(*found, strict=True))
+    error, truth = (
+        wrapped(v, observer.domain.angles)
+        for v in (states - truth[scored], truth[scored] - observer.network.x_ref)
+    )
     columns = {
         "rmse": np.sqrt(np.mean(error**2, 0)),
-        "do_nothing_rmse": truth[scored].std(0),
-        "coverage": np.mean(abs(error) <= 2 * stds[scored], 0),
+        "do_nothing_rmse": truth.std(0),
+        "coverage": np.mean(abs(error) <= 2 * stds, 0),
+    }
+    figures: dict[str, Any] = {
+        k: dict(zip(observer.state_names, v.tolist(), strict=True)) for k, v in columns.items()
     }
     return Report(
-        f"Observer of {observer.system.name}, on {len(raw)} fresh scenarios",
-        {k: dict(zip(observer.state_names, v.tolist(), strict=True)) for k, v in columns.items()},
-        headings={"rmse": "RMSE", "do_nothing_rmse": "of the mean", "coverage": "within 2σ"},
+        f"Observer of {observer.system.name}, on {len(y)} fresh scenarios",
+        figures | {"flagged": (flagged := float(codes.any(1).mean()))},
+        [f"{flagged:.2%} of the steps are flagged"],
+        {"rmse": "RMSE", "do_nothing_rmse": "of the mean", "coverage": "within 2σ"},
     )
+
+# %% ../../../nbs/observer/learned/fit.ipynb #untrained
+def _untrained(
+    simulate: Simulator, screen: Screen, first: Runs, size: int, stride: int | None, **options: Any
+) -> tuple[ObserverNetwork, Scaler]:
+    "A network and a scaler of the features that suit the `first` runs."
+    system, n = simulate.system, len(screen.sensor_names)
+    scaler, radians = _feature_scaler(system, screen, first.raw)
+    often = [k for k in range(n) if screen.sensor_names[k] not in screen.occasional] or range(n)
+    stride = choose_stride(scaler(first.raw)[..., often]) if stride is None else stride
+    turning, start = (
+        np.isin(system.state_names, system.angles),
+        first.truth[0, 0, : len(system.states)],
+    )
+    x_ref = np.where(turning | np.isnan(start), system.state_range.mean(1), start)
+    options |= {
+        "width": 2 * size,
+        "n_averages": 6,
+        "radians": radians,
+        "constants": simulate.constants,
+    }
+    return ObserverNetwork(
+        system, x_ref, len(screen.channels), size, stride=stride, **options
+    ), scaler
 
 # %% ../../../nbs/observer/learned/fit.ipynb #function
 def fit_observer(
-    system: System,
+    system: System,  # in continuous or discrete time
     dt: float,  # the sample time
-    noise_std: Mapping[str, float],  # the outputs that are measured, in order, and their noise
+    noise_std: Mapping[str, float],  # the outputs or states that are measured, and their noise
     *,
-    hold: str = "zoh",
+    hold: str = "zoh",  # how the input goes between samples; "foh" joins them with lines
     vary: Mapping[str, tuple[float, float]] | None = None,  # ranges of uncertain parameters
-    seed: int | None = None,
+    seed: int | None = None,  # of the scenarios and the training
     scenarios: Scenarios | None = None,  # (n, rng) -> (x0, u, params); default: the system's
     input_std: Mapping[str, float] | None = None,  # noise of inputs that are measured too
     relative_noise: Mapping[str, float] | None = None,  # further noise, as a share of a value
+    expressions: Expressions | None = None,  # further sensors: name -> function of the outputs
+    occasional: Collection[str] = (),  # sensors that are read now and then, such as a lab
     focus: Sequence[str] = (),  # states whose errors count extra
-    jumps: float = 0.25,  # the share of training runs with a jump that nothing explains
-    n_scenarios: int | None = None,  # None: up to 2048, as memory allows
+    mismatch: float = 0.3,  # the share of training runs with a drifting channel or other constants
+    jumps: float = 0.1,  # the share of training runs with a jump that nothing explains
+    n_scenarios: int | None = None,  # None: up to 4096, as memory allows
     n_samples: int | None = None,  # per scenario; None: its own, or from the time constants
-    hidden_size: int = 48,
+    hidden_size: int = 64,  # of the GRU; the head is twice as wide
     stride: int | None = None,  # samples per step of the GRU; None: from the sensors' pace
-    dtype: torch.dtype = torch.float32,
+    dtype: torch.dtype = torch.float32,  # of the weights
     steps: int = 1500,  # of the optimiser
-    device: torch.device | str | None = None,
+    device: torch.device | str | None = None,  # to train on
     checkpoint: str | os.PathLike[str] | None = None,  # as in `Learner.fit`
-    show_bar: bool = True,
+    show_bar: bool = True,  # of the progress
 ) -> LearnedObserver:
     "Train a streaming observer for `system`. Its `report` is measured on fresh scenarios."
-    screen = screen_for(system, noise_std, input_std=input_std, relative_noise=relative_noise)
+    system = with_sensors(system, noise_std, expressions)
+    noises = {"input_std": input_std, "relative_noise": relative_noise, "occasional": occasional}
+    screen = screen_for(system, noise_std, **noises)
     system.refuse_time("a learned observer")
     dt, steps, size = positive("dt", dt), count("steps", steps), count("hidden_size", hidden_size)
     known_names("focus", focus := [focus] if isinstance(focus, str) else focus, system.state_names)
-    if not 0 <= jumps <= 1:
-        raise ValueError(f"jumps must be a share from 0 to 1, got {jumps}")
+    for name, share in {"jumps": jumps, "mismatch": mismatch}.items():
+        if not 0 <= share <= 1:
+            raise ValueError(f"{name} must be a share from 0 to 1, got {share}")
     device, seed = own_device(device), shared_seed(seed, device, checkpoint)
-    rng, n = np.random.default_rng(seed), len(screen.sensor_names)
-    scenarios = scenarios or system.scenarios
-    simulate = Simulator(system, dt, screen.sensor_names, rng, scenarios, vary, hold)
-    length = simulate.usual_length() if n_samples is None else count("n_samples", n_samples, 16)
-    held_out, sizes = _part_sizes(n_scenarios, length * len(system.states))
+    rng, scenarios = np.random.default_rng(seed), scenarios or system.scenarios
+    simulate = Simulator(system, dt, screen.sensor_names, rng, scenarios, vary, hold, mismatch / 2)
+    length = simulate.length if n_samples is None else count("n_samples", n_samples, 16)
+    most = int(np.clip(8_000_000 // (length * len(system.states)), 8, 384))
+    n_first = most if n_scenarios is None else min(most, count("n_scenarios", n_scenarios, 16) // 4)
 
-    raw, x = simulate(sizes[0], length)
-    scaler = Scaler.from_data(raw, torch.float64, np.r_[screen.noise_std, screen.input_std])
-    stride = choose_stride(scaler(raw)[..., :n]) if stride is None else stride
-    network = ObserverNetwork(
-        system, x[0, 0], raw.shape[-1], size, stride=stride, width=2 * size, dtype=dtype, seed=seed
-    )
-
-    def part(n_runs: int, longer: bool) -> Sequences:
-        raw, x = simulate(n_runs, 2 * length if longer and length < _WINDOW * stride else length)
-        return Sequences(network, scaler(raw), x)
-
-    first, faults = Sequences(network, scaler(raw), x), Faults.of(screen, scaler)
-    train = [first, *(part(k, longer=i % 4 == 0) for i, k in enumerate(sizes[1:]))]
-    valid = [part(held_out - held_out // 4, False), part(max(1, held_out // 4), True)]
+    first = simulate(n_first, length)
+    network, scaler = _untrained(simulate, screen, first, size, stride, dtype=dtype, seed=seed)
+    train, valid = _data(simulate, network, scaler, first, n_scenarios, most)
     options = {"focus": focus, "device": device, "show_bar": show_bar, "seed": seed}
-    _train(network, train, valid, faults, jumps, steps, checkpoint, **options)
-    observer = LearnedObserver(network, scaler, screen, dt)
-    observer.report = _measure(observer, *simulate(held_out, length), rng)
+    _train(
+        network,
+        train,
+        valid,
+        Faults.of(screen, scaler, mismatch / 2),
+        jumps,
+        steps,
+        checkpoint,
+        **options,
+    )
+    observer = LearnedObserver(network.cpu(), scaler, screen, dt)
+    observer.report = _measure(
+        observer, simulate(min(most, sum(map(len, valid))), length, sound=True), rng
+    )
     return observer

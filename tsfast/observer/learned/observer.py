@@ -11,25 +11,48 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ...arrays import as_array, as_channels
+from ...arrays import as_array
 from ...models import Scaler
-from .network import Memory, ObserverNetwork
+from ..core import Advanced, AdvancedLog
+from ..estimates import as_flags
+from .compiled import CompiledStep
+from .network import ObserverNetwork
+from .recurrence import Memory
 from .step import ObserverStep
-from ..screening import Flags, Screen
-from ..streaming import Advanced, Estimator
+from ..screening import Screen
+from ..streaming import Estimator
 from ...report import Report
 from ...storage import Saved
+
+# %% ../../../nbs/observer/learned/observer.ipynb #log
+_PIECE = 4096  # rows at a time, so that a long log needs little more memory than its results
+
+
+def _through_log(
+    step: CompiledStep, memory: np.ndarray, y: np.ndarray, u: np.ndarray
+) -> AdvancedLog:
+    n, q = len(step.step.network.x_ref), step.n_quantities
+    (states, stds), codes = (
+        np.empty((2, len(y), n)),
+        np.empty((len(y), step.width - 2 * q), np.uint8),
+    )
+    for rows in (slice(k, k + _PIECE) for k in range(0, len(y), _PIECE)):
+        memory, found = step.log(memory, y[rows], u[rows])
+        states[rows], stds[rows], codes[rows] = found[:, :n], found[:, q : q + n], found[:, 2 * q :]
+    return memory, states, stds, codes
 
 # %% ../../../nbs/observer/learned/observer.ipynb #observer
 class LearnedObserver(Estimator):
     "Streams readings through a trained `ObserverNetwork`."
 
+    even_only = True
+
     def __init__(
         self,
-        network: ObserverNetwork,
+        network: ObserverNetwork,  # trained
         scaler: Scaler,  # of the sensors and then the inputs, as in training
-        screen: Screen,
-        dt: float,
+        screen: Screen,  # those sensors and inputs
+        dt: float,  # the sample time of its training
         report: Report | None = None,  # what its training measured
     ) -> None:
         super().__init__(network.system.state_names, screen, dt)
@@ -42,7 +65,7 @@ class LearnedObserver(Estimator):
         self.network, self.system, self.scaler = network, network.system, scaler
         self.feat_mean, self.feat_std = as_array("mean", scaler.mean), as_array("std", scaler.std)
         self.step_module = ObserverStep(network, scaler, len(self.sensor_names))
-        self.report = report or Report()
+        self.compiled, self.report = CompiledStep(self.step_module), report or Report()
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -59,44 +82,26 @@ class LearnedObserver(Estimator):
         return self
 
     def initial(self) -> np.ndarray:
-        return self.step_module.initial_memory()[0].cpu().numpy()
+        return np.zeros(self.step_module.memory_size)
 
     def advance(self, memory: np.ndarray, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
-        if dt != self.dt:
-            raise ValueError(f"this observer was trained for dt={self.dt:g}, got {dt:g}")
-        state, std, memory, given, doubt = self.step_module.advance(y, u, memory)
-        flags: Flags = {}
-        if (unused := np.isnan(given[: len(y)]) & ~np.isnan(y)).any():
-            flags["absurd"] = tuple(self.sensor_names[i] for i in np.flatnonzero(unused))
-        if doubt.max() > 1:
-            in_doubt = np.flatnonzero(doubt[:-1] > 1)
-            flags["out_of_distribution"] = tuple(self.feature_names[i] for i in in_doubt)
-        return memory, state, std, flags
+        memory, found = self.compiled.one(memory, y, u)
+        n, q = len(self.state_names), self.compiled.n_quantities
+        flags = as_flags(codes, self.feature_names) if any(codes := found[2 * q :].tolist()) else {}
+        return memory, found[:n].copy(), found[q : q + n].copy(), flags
+
+    def advance_log(self, memory: Any, y: np.ndarray, u: np.ndarray, gaps: Any) -> AdvancedLog:
+        return _through_log(self.compiled, memory, y, u)
 
     def network_memory(self, memory: np.ndarray) -> Memory:
         "The network's part of memories [batch, size], from which its `sweep` can carry on."
         parts = torch.tensor(memory).to(self.network.gain).split(self.step_module.parts, -1)
         return Memory(*parts[: len(Memory._fields)])
 
-    def replay(self, y: Any, u: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        "States and stds for many logs [n, time, channel] at once: each afresh, and unscreened."
-        y = as_channels("y", y, self.sensor_names, "batch time", missing=True)
-        u = y[..., :0] if u is None and not self.input_names else u
-        u = as_channels("u", u, self.input_names, "batch time")
-        if u.shape[:2] != y.shape[:2]:
-            raise ValueError(f"u must have the {y.shape[:2]} logs and rows of y, got {u.shape[:2]}")
-        states, stds = np.empty((2, *y.shape[:2], len(self.state_names)))
-        memory = self.step_module.initial_memory(len(y)).cpu().numpy()
-        for k in range(y.shape[1]):
-            states[:, k], stds[:, k], memory = self.step_module(y[:, k], u[:, k], memory)
-        return states, stds
-
     def to_saved(self) -> Saved:
         saved = super().to_saved()
-        saved.config["report"], saved.parts["network"] = (
-            self.report.to_json(),
-            self.network.to_saved(),
-        )
+        saved.config["report"] = self.report.to_json()
+        saved.parts["network"] = self.network.to_saved()
         saved.tensors |= {"feat_mean": self.scaler.mean, "feat_std": self.scaler.std}
         return saved
 

@@ -11,15 +11,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
+from ...arrays import like
 from ...models import Scaler
-from .familiarity import MAX_LEAN, PATIENCE, novelty
-from tsfast.observer.learned.network import (
+from .familiarity import MAX_LEAN, PATIENCE
+from .network import ObserverNetwork
+from tsfast.observer.learned.recurrence import (
     Memory,
-    ObserverNetwork,
+    Readout,
     Weights,
     adjusted,
+    cast,
     columns,
+    less_turns,
     library,
+    linear,
+    offsets,
     tick,
 )
 
@@ -41,10 +47,10 @@ def _sift(w: Weights, n_sensors: int, raw: Any, watch: _Watch) -> tuple[Any, Any
     "The features to use, each one's miss, whether it is out of range, and the new streaks."
     xp, n, low, high = library(raw), n_sensors, w["familiarity.low"], w["familiarity.high"]
     clipped, outside, missing = raw.clip(low, high), (raw < low) | (raw > high), xp.isnan(raw)
-    miss = xp.where(missing, 0.0, (clipped - watch.forecast) * watch.precision)
+    miss = xp.where(missing, 0.0, less_turns(w, clipped - watch.forecast) * watch.precision)
     miss = xp.concatenate([miss[..., :n], 0 * miss[..., n:]], -1)
     outlier = abs(miss) > w["familiarity.gate"]
-    streak = xp.where(missing, watch.streak, (watch.streak + 1) * outlier)
+    streak = xp.where(missing, watch.streak, xp.where(outlier, watch.streak + 1, 0.0))
     streak = streak.clip(0.0, MAX_OUTLIERS + 1.0)
     unused = outside | (outlier & (streak <= MAX_OUTLIERS))
     readings = xp.where(unused, np.nan, clipped)[..., :n]
@@ -55,37 +61,68 @@ _MAX_DOUBT = 8.0
 
 
 def _weigh(
-    w: Weights, n: int, raw: Any, miss: Any, outside: Any, summary: Any, watch: _Watch
+    w: Weights, n: int, raw: Any, miss: Any, outside: Any, out: Readout, watch: _Watch
 ) -> tuple[Any, Any]:
     "The new lean and doubt. The first `n` features are sensors."
     xp, doubt = library(raw), watch.doubt
     lean = watch.lean + (miss.clip(-MAX_LEAN, MAX_LEAN) - watch.lean) / PATIENCE
     usual_miss, usual_lean = w["familiarity.usual_miss"], w["familiarity.usual_lean"]
-    surprise = xp.where(outside, _MAX_DOUBT, xp.maximum(miss**2 / usual_miss, lean**2 / usual_lean))
-    novel = novelty(summary, w["familiarity.centre"], w["familiarity.whiten"])
-    score = xp.concatenate([surprise, novel], -1).clip(0.0, _MAX_DOUBT)
-    blind = xp.isnan(raw[..., :n]).sum(-1)[..., None] == n
+    surprise = xp.maximum(miss * miss / usual_miss, lean * lean / usual_lean)
+    if len(usual := w["familiarity.usual_suspicion"]):
+        surprise = xp.maximum(surprise, (1 + (out.suspicion - usual) / 2).clip(0.0, 2.0))
+    novel = linear(out.summary - w["familiarity.centre"], w["familiarity.whiten"])
+    scores = [xp.where(outside, _MAX_DOUBT, surprise), (novel * novel).sum(-1, keepdims=True)]
+    score = xp.concatenate(scores, -1).clip(0.0, _MAX_DOUBT)
+    blind = (
+        xp.where(xp.isnan(raw[..., :n]), 0.0, xp.ones_like(raw[..., :n])).sum(-1, keepdims=True) < 1
+    )
     doubt = doubt + (xp.where(blind, xp.maximum(score, doubt), score) - doubt) / PATIENCE
-    of_inputs = xp.where(outside[..., n:], doubt[..., n:-1].clip(2.0, None), doubt[..., n:-1])
+    of_inputs = xp.where(outside[..., n:], doubt[..., n:-1].clip(2.0, _MAX_DOUBT), doubt[..., n:-1])
     return lean, xp.concatenate([doubt[..., :n], of_inputs, doubt[..., -1:]], -1)
 
 # %% ../../../nbs/observer/learned/step.ipynb #step
 class Stepped(NamedTuple):
-    state: Any
-    std: Any
+    coordinates: Any  # the leading ones, less the network's `origin`
+    constants: Any  # less the system's
+    std: Any  # of the network's quantities
     memory: Any
-    features: Any  # what the network was given
+    unused: Any  # [..., n_features], the readings that were set aside
     doubt: Any  # [..., n_features + 1]; the last is for the memory
 
 
-def _cast(x: Any, model: Any) -> Any:
-    return x.to(model.dtype) if isinstance(x, Tensor) else x.astype(model.dtype, copy=False)
+def _stepped(step: "ObserverStep", w: Weights, y: Any, u: Any, memory: Any) -> Stepped:
+    network, n, xp = step.network, step.n_sensors, library(y)
+    parts = columns(cast(memory, w["gain"]), step.parts)
+    past, watch = Memory(*parts[: len(Memory._fields)]), _Watch(*parts[len(Memory._fields) :])
+    raw = ((xp.concatenate([y, u], -1) - w["feature.mean"]) / w["feature.std"]).clip(-1e9, 1e9)
+    raw = xp.concatenate([less_turns(w, adjusted(w, cast(less_turns(w, raw), w["gain"])))], -1)
+    features, miss, outside, streak = _sift(w, n, raw, watch)
+    out, past = tick(w, network.stride, features, past)
+    lean, doubt = _weigh(w, n, raw, miss, outside, out, watch)
+    std = xp.exp(out.log_error) * w["spread"] * w["std_factor"]
+    excess = xp.amax(doubt, -1, keepdims=True) - 1
+    std = xp.where(excess > 0, 2 * std + excess / 4 * w["spread"], std)
+    watch = _Watch(out.forecast, xp.exp(-out.log_miss), streak, lean, doubt)
+    code, last = cast(out.code, y), len(w["scaler.std"]) - len(network.constants or ())
+    return Stepped(
+        offsets(w, code, network.n_code),
+        (code * w["scaler.std"] + w["scaler.mean"])[..., last:],
+        cast(std, y),
+        xp.concatenate([past, *watch], -1),
+        xp.isnan(features) & ~xp.isnan(raw),
+        doubt,
+    )
 
-
+# %% ../../../nbs/observer/learned/step.ipynb #module
 class ObserverStep(nn.Module):
-    "`(y, u, memory) -> (state, std, memory)` in physical units, each [..., n]."
+    "`(y, u, memory) -> (state, std, memory)` in physical units, each a tensor [..., n]."
 
-    def __init__(self, network: ObserverNetwork, scaler: Scaler, n_sensors: int) -> None:
+    def __init__(
+        self,
+        network: ObserverNetwork,  # trained
+        scaler: Scaler,  # of the sensors and then the inputs
+        n_sensors: int,  # how many of those are sensors
+    ) -> None:
         super().__init__()
         self.network, self.n_sensors, n = network, n_sensors, network.n_features
         if scaler.mean.shape != (n,) or scaler.std.shape != (n,):
@@ -97,22 +134,15 @@ class ObserverStep(nn.Module):
     def initial_memory(self, batch: int = 1) -> Tensor:
         return self.network.gain.new_zeros(batch, self.memory_size)
 
-    def forward(self, y: Any, u: Any, memory: Any) -> tuple[Any, Any, Any]:
-        return self.advance(y, u, memory)[:3]
+    def weights(self) -> Weights:
+        return {**self.network.weights(), **dict(self.scaler.named_buffers("feature"))}
 
-    def advance(self, y: Any, u: Any, memory: Any) -> Stepped:
-        "`forward` with its findings. States come in the dtype of `y`; float64 keeps their digits."
-        network, n = self.network, self.n_sensors
-        xp, w = library(y), network.weights(y)
-        parts = columns(_cast(memory, w["gain"]), self.parts)
-        past, watch = Memory(*parts[:5]), _Watch(*parts[5:])
-        raw = self.scaler(xp.concatenate([y, u], -1)).clip(-1e9, 1e9)
-        raw = adjusted(w, _cast(raw, w["gain"]))
-        features, miss, outside, streak = _sift(w, n, raw, watch)
-        out, past = tick(w, network.stride, features, past)
-        lean, doubt = _weigh(w, n, raw, miss, outside, out.summary, watch)
-        std, excess = network.std(out.log_error), xp.amax(doubt, -1)[..., None] - 1
-        std = xp.where(excess > 0, 2 * std + excess / 4 * w["spread"], std)
-        watch = _Watch(out.forecast, xp.exp(-out.log_miss), streak, lean, doubt)
-        state, memory = network.decode(_cast(out.code, y)), xp.concatenate([*past, *watch], -1)
-        return Stepped(state, _cast(std, y), memory, features, doubt)
+    def advance(self, w: Weights, y: Any, u: Any, memory: Any) -> Stepped:
+        "All that a step finds, for tensors or for vectors."
+        return _stepped(self, w, y, u, memory)
+
+    def forward(self, y: Tensor, u: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        "States come in the dtype of `y`; float64 keeps their digits."
+        found, network = self.advance(self.weights(), y, u, memory), self.network
+        state = network.system.decode(found.coordinates + like(network.origin, y))
+        return state, found.std[..., : len(network.x_ref)], found.memory
