@@ -63,7 +63,7 @@ if __name__ == "__main__":
         n_scenarios=24_000,
         hidden_size=96,
         stride=12,
-        steps=20_000,
+        steps=16_000,
         checkpoint=sys.argv[1] if sys.argv[1:] else None,
     )
     print(observer.report)

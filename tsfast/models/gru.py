@@ -74,7 +74,8 @@ class _Layer(torch.autograd.Function):
         if torch.is_grad_enabled():
             return None, *differentiable_gradients(_by_torch, inputs, d_out)
         arrays = (tensor.detach().numpy() for tensor in (d_out, *tape))
-        return None, *map(torch.from_numpy, run_backward(*arrays))
+        d_x, *rest = map(torch.from_numpy, run_backward(*arrays, with_x=ctx.needs_input_grad[1]))
+        return None, d_x if ctx.needs_input_grad[1] else None, *rest
 
 # %% ../../nbs/models/gru.ipynb #eval
 @contextmanager

@@ -196,9 +196,9 @@ def run_forward(
     return out, (rows, *cell, hidden, gates)
 
 
-def run_backward(d_out: ndarray, *tape: ndarray) -> tuple[ndarray, ...]:
-    "The gradients of the six arrays that `run_forward` took."
+def run_backward(d_out: ndarray, *tape: ndarray, with_x: bool = True) -> tuple[ndarray, ...]:
+    "The gradients of the six arrays that `run_forward` took; that of `x` is empty unless wanted."
     d_rows = np.empty((*d_out.shape[1:], len(d_out)), float32)
     _copy_in_time(d_rows, d_out.transpose(1, 2, 0))
-    d_x, d_h, ih, hh = sweep_backward(d_rows, *tape)
+    d_x, d_h, ih, hh = sweep_backward(d_rows, *tape, with_x=with_x)
     return d_x.transpose(2, 0, 1), d_h.T, ih[:, :-1], hh[:, :-1], ih[:, -1], hh[:, -1]
