@@ -199,11 +199,16 @@ website:
                   - observer/learned/index.ipynb
                   - observer/learned/fit.ipynb
                   - observer/learned/observer.ipynb
+                  - observer/learned/forecast.ipynb
+                  - observer/learned/recalibration.ipynb
                   - observer/learned/adaptation.ipynb
+                  - observer/learned/recurrence.ipynb
                   - observer/learned/network.ipynb
-                  - observer/learned/step.ipynb
                   - observer/learned/familiarity.ipynb
+                  - observer/learned/step.ipynb
+                  - observer/learned/compiled.ipynb
                   - observer/learned/simulation.ipynb
+                  - observer/learned/batches.ipynb
                   - observer/learned/supervised.ipynb
               - section: smoother
                 contents:
@@ -271,6 +276,7 @@ website:
               - engine/functions.ipynb
               - engine/native.ipynb
               - engine/emit.ipynb
+              - engine/vectors.ipynb
               - engine/calling.ipynb
               - engine/switches.ipynb
               - engine/boundaries.ipynb

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from ...arrays import as_array, count, known_names, positive
 from ...models import Scaler, mix_seed, seeded
-from ..core import Advanced, Core
+from ..core import Advanced, Ahead, Core
 from tsfast.observer.digester.selfsup import (
     LOSS,
     TRAINING,
@@ -136,6 +136,9 @@ class SlidingWindowObserver(LearnedObserver):
         return window, *self._with_dropout(window, state, std), flags
 
     advance_log = Core.advance_log  # row by row, which keeps the window
+
+    def ahead(self, stream: Any, u: np.ndarray, gaps: np.ndarray) -> Ahead:
+        return super().ahead(stream._replace(memory=stream.memory.memories[-1]), u, gaps)
 
     def live(self, memory: Any, y: Any, u: Any, dt: float) -> tuple[Advanced, bool]:
         window, _, _, flags = advanced = self.advance(memory, y, u, dt)

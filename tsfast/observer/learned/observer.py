@@ -6,6 +6,8 @@
 __all__ = ['LearnedObserver']
 
 # %% ../../../nbs/observer/learned/observer.ipynb #imports
+import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +15,20 @@ import torch
 
 from ...arrays import as_array
 from ...models import Scaler
-from ..core import Advanced, AdvancedLog
+from ..core import Advanced, AdvancedLog, Ahead
 from ..estimates import as_flags
+from ..journal import Stream
 from .compiled import CompiledStep
+from .forecast import learned_ahead
 from .network import ObserverNetwork
+from .recalibration import recalibrate
 from .recurrence import Memory
 from .step import ObserverStep
 from ..screening import Screen
 from ..streaming import Estimator
 from ...report import Report
 from ...storage import Saved
+from ...tsdata import Record
 
 # %% ../../../nbs/observer/learned/observer.ipynb #log
 _PIECE = 4096  # rows at a time, so that a long log needs little more memory than its results
@@ -40,6 +46,22 @@ def _through_log(
         memory, found = step.log(memory, y[rows], u[rows])
         states[rows], stds[rows], codes[rows] = found[:, :n], found[:, q : q + n], found[:, 2 * q :]
     return memory, states, stds, codes
+
+
+def _logs(observer: Estimator, records: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+    "The screened readings and the inputs of each record, and its reference states."
+    records, logs = [records] if isinstance(records, Record) else records, []
+    if not (
+        isinstance(records, Sequence) and records and all(isinstance(r, Record) for r in records)
+    ):
+        raise TypeError(f"records must be a Record or a list of them, got {records!r:.80}")
+    for record in records:
+        y, u, _ = observer.checked_log(record)
+        y = observer.screen.sift(observer.screen.initial(), y)[1]
+        if (n := np.isfinite(y).any(1).sum()) < 24:
+            raise ValueError(f"{record.name} has {n} rows with a usable reading; adapt needs 24")
+        logs.append((np.hstack([y, u]), record.references(observer.state_names)))
+    return logs
 
 # %% ../../../nbs/observer/learned/observer.ipynb #observer
 class LearnedObserver(Estimator):
@@ -92,6 +114,19 @@ class LearnedObserver(Estimator):
 
     def advance_log(self, memory: Any, y: np.ndarray, u: np.ndarray, gaps: Any) -> AdvancedLog:
         return _through_log(self.compiled, memory, y, u)
+
+    def ahead(self, stream: Stream, u: np.ndarray, gaps: np.ndarray) -> Ahead:
+        return learned_ahead(self, self.compiled, stream, u, gaps)
+
+    def adapt(
+        self,
+        records: Record | Sequence[Record],  # logs of the plant, with any reference states
+    ) -> Self:
+        "A fresh copy that corrects the channels which read wrong. Its `report` says what changed."
+        logs, adapted = _logs(self, records), copy.deepcopy(self)
+        adapted.report = recalibrate(adapted.step_module, logs, self.feature_names)
+        adapted.reset()
+        return adapted
 
     def network_memory(self, memory: np.ndarray) -> Memory:
         "The network's part of memories [batch, size], from which its `sweep` can carry on."
