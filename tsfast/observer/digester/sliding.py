@@ -82,7 +82,7 @@ _SETTINGS = (
 class SlidingWindowObserver(LearnedObserver):
     "A streaming digester observer that can fine-tune itself. Time is in days."
 
-    learns = True
+    learns, releases_gil = True, False
 
     def __init__(
         self,

@@ -63,7 +63,7 @@ def _shares(n: int, most: int, multiple: int = 1) -> list[int]:
     ]
 
 # %% ../../../nbs/observer/learned/fit.ipynb #train
-_WINDOW = 192  # blocks
+_WINDOW, _LONGEST = 192, 4  # blocks, and scenarios end to end
 
 
 def _train(
@@ -118,12 +118,15 @@ def _data(
     n = n or int(np.clip(100e6 // size, 4 * len(first.raw), 4096))
 
     def part(n_runs: int, longer: bool) -> Sequences:
-        times = 2 if longer and length < window else 1
+        times = min(_LONGEST, math.ceil(window / length)) if longer else 1
         return _sequences(network, scaler, simulate(n_runs, times * length, times * n_rows))
 
-    held_out = min(n // 8, 256)
+    held_out, every = min(n // 8, 256), 8 if simulate.scenarios else 2
     rest = _shares(n - 2 * held_out - len(first.raw), most, multiple=2)
-    train = [_sequences(network, scaler, first), *(part(k, i % 8 == 0) for i, k in enumerate(rest))]
+    train = [
+        _sequences(network, scaler, first),
+        *(part(k, i % every == 0) for i, k in enumerate(rest)),
+    ]
     valid = [part(k, False) for k in _shares(held_out - held_out // 8, most)]
     return train, [*valid, part(max(1, held_out // 8), True)]
 
@@ -178,9 +181,10 @@ def _untrained(
         first.truth[0, 0, : len(system.states)],
     )
     x_ref = np.where(turning | np.isnan(start), system.state_range.mean(1), start)
+    n_blocks = _LONGEST * first.raw.shape[1] / count("stride", stride)
     options |= {
         "width": 2 * size,
-        "n_averages": 6,
+        "n_averages": int(np.clip(np.log2(n_blocks / 4), 1, 5)),
         "radians": radians,
         "constants": simulate.constants,
     }

@@ -67,7 +67,7 @@ def _logs(observer: Estimator, records: Any) -> list[tuple[np.ndarray, np.ndarra
 class LearnedObserver(Estimator):
     "Streams readings through a trained `ObserverNetwork`."
 
-    even_only = True
+    even_only = releases_gil = True
 
     def __init__(
         self,
