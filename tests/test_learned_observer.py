@@ -329,7 +329,7 @@ def test_files_of_format_1_give_the_recorded_numbers():
 def test_a_record_is_checked_in_its_own_time_unit(running):
     observer, y, u = running
     assert len(observer.run(tsfast.Record(u=u[:3], y=y[:3], dt=60, time_unit="min"))) == 3
-    with pytest.raises(ValueError, match="resample"):
+    with pytest.raises(ValueError, match="LearnedObserver made for"):
         observer.run(tsfast.Record(u=u[:3], y=y[:3], dt=observer.dt, time_unit="s"))
 
 
