@@ -60,10 +60,10 @@ if __name__ == "__main__":
         focus=["S_pro", "S_ac"],
         mismatch=0.2,
         jumps=0.02,
-        n_scenarios=12_000,
+        n_scenarios=20_000,
         hidden_size=80,
         stride=12,
-        steps=10_000,
+        steps=14_000,
         checkpoint=sys.argv[1] if sys.argv[1:] else None,
     )
     print(observer.report)

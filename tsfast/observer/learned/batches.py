@@ -46,7 +46,7 @@ def _unsampled(shape: Any, generator: torch.Generator) -> Tensor:
 class Spoiled(NamedTuple):
     features: Tensor  # [batch, time, n_features], NaN where lost
     readings: Tensor  # the same without the gaps
-    off: Tensor  # where a drift is large enough to matter
+    off: Tensor  # where a drift is large enough to matter: 1 if it reads high, -1 if low
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Faults:
         noisy = features.addcmul(
             torch.randn(features.shape, generator=generator), self.std(features)
         )
-        noisy, off = noisy.to(features.dtype), torch.zeros(features.shape, dtype=torch.bool)
+        noisy, off = noisy.to(features.dtype), torch.zeros(features.shape, dtype=torch.int8)
         drifting, gappy = torch.rand(2, batch, generator=generator) < torch.tensor(
             [[self.drifts], [0.4]]
         )
@@ -95,7 +95,7 @@ class Faults:
 
 
 def _drift(faults: Faults, features: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    "What each channel reads too much, and where that counts as off."
+    "What each channel reads too much, and its sign where that counts as off."
     (batch, length, n), uniform = features.shape, partial(torch.rand, generator=generator)
     each, is_sensor = (batch, 1, n), torch.arange(n) < faults.n_sensors
     draw = uniform(each) ** torch.where(is_sensor, 1, 3)  # mostly a sensor
@@ -111,7 +111,8 @@ def _drift(faults: Faults, features: Tensor, generator: torch.Generator) -> tupl
     by_gain = (~is_sensor | (uniform(each) < 0.5)) & (typical < 6)  # a gain on kelvins is none
     size = torch.where(by_gain, gain * typical, offset.clamp(max=3)) * sign.abs()
     shift = sign * ramp * torch.where(by_gain, gain * value, size)
-    return shift.to(features.dtype), ramp * size > torch.maximum(noise, 0.15 * size)
+    off = sign * (ramp * size > torch.maximum(noise, 0.15 * size))
+    return shift.to(features.dtype), off.where(~by_gain | (value > -0.01), -off).to(torch.int8)
 
 # %% ../../../nbs/observer/learned/batches.ipynb #batches
 class Batch(NamedTuple):
@@ -121,7 +122,7 @@ class Batch(NamedTuple):
     code: Tensor  # the same as the network would give it, but not standardised
     inputs: Tensor  # [batch, rows, input], the true ones less the middle of their range
     ahead: Tensor  # [batch, rows, n_features], the next sample, even if it was lost
-    off: Tensor  # likewise, which channels drift
+    off: Tensor  # likewise, which channels drift, and which way
     wrong: Tensor  # [batch, rows], whether a channel does or a constant is not the system's
 
 
@@ -182,9 +183,9 @@ class Sequences:
         for k in (cut[:, 0] < length).nonzero()[:, 0].tolist():
             features[k, cut[k] :] = cropped[other[k], cut[k] :]
         which = torch.where(rows < cut, index[:, None], other[:, None])
-        clean = Spoiled(features, features, torch.zeros(features.shape, dtype=torch.bool))
+        clean = Spoiled(features, features, torch.zeros(features.shape, dtype=torch.int8))
         features, readings, off = faults(features, generator) if faults else clean
         ahead = readings[:, (rows + 1).clamp(max=length - 1)]
         ahead, off = ahead.masked_fill((rows + 1 == cut)[..., None], torch.nan), off[:, rows]
         known = (part[which, kept] for part in (self.truth, self.code, self.inputs))
-        return Batch(features, rows, *known, ahead, off, self.wrong[which] | off.any(-1))  # type: ignore[call-arg]
+        return Batch(features, rows, *known, ahead, off, self.wrong[which] | off.any(-1).bool())  # type: ignore[call-arg]

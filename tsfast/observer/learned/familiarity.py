@@ -49,7 +49,7 @@ class Familiarity(nn.Module):
         wide = {"low": -50.0, "high": 50.0, "gate": 1e9, "usual_miss": 1e18, "usual_lean": 1e18}
         for name, value in wide.items():
             self.register_buffer(name, torch.full((n_features,), value))
-        self.register_buffer("usual_suspicion", torch.full((n_features * suspects,), 1e9))
+        self.register_buffer("usual_suspicion", torch.full((2 * n_features * suspects,), 1e9))
         self.register_buffer("centre", torch.zeros(n_summary))
         self.register_buffer("whiten", torch.zeros(n_summary, n_summary))
 
@@ -64,7 +64,7 @@ class Familiarity(nn.Module):
         features: Tensor,  # [batch, time, n_features] on the CPU, NaN where missing
         miss: Tensor,  # likewise: the forecast's error over its expected size
         summary: Tensor,  # [batch, time, n_summary]
-        suspicion: Tensor | None = None,  # [batch, time, n_features]
+        suspicion: Tensor | None = None,  # [batch, time, 2 * n_features]
     ) -> None:
         low, high = features.nan_to_num(0.0).flatten(0, 1).aminmax(dim=0)
         margin = (0.25 * (high - low)).clamp(min=1.0)

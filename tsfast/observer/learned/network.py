@@ -81,7 +81,7 @@ def _add_layers(network: "ObserverNetwork", dropout: float, seed: int | None) ->
     n_bank, n_code = n_averages * (m + 1), network.n_code + len(network.circular)
     n_code += len(network.constants or ())
     n_seen = size + 4 * m + 2 * n + 1 + n_bank
-    n_out = n_code + len(network.spread) + (2 + diagnoses) * n
+    n_out = n_code + len(network.spread) + 2 * (1 + diagnoses) * n
     with seeded(seed):
         network.gru = GRU(2 * m + n + n_bank, size, layers, dropout=dropout * (layers > 1))
         network.head = MLP(n_seen, n_out, width, 2, nn.SiLU)

@@ -86,7 +86,7 @@ def _try(
         miss = less_turns(network.weights(), features[:, rows + 1] - out.forecast).abs()
         miss = miss.nan_to_num(1.0).clamp(max=1.0) / slope[:, None]
         misses.append(miss.masked_fill(window.features[rows + 1].isnan(), torch.nan)[..., :n])
-        odds.append(out.suspicion - known.usual_suspicion)
+        odds.append(torch.maximum(*(out.suspicion - known.usual_suspicion).tensor_split(2, -1)))
     miss, excess = torch.cat(misses, 1).nanmean(1), torch.cat(odds, 1)
     loss = 20 * (miss + 1e-9).log().nansum(-1) + F.softplus(excess + 2).mean(1).sum(-1)
     return _Tried(loss, (excess > 0).to(loss).mean(1) if excess.numel() else torch.ones_like(zero))

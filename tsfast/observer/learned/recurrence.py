@@ -38,7 +38,7 @@ class Readout(NamedTuple):
     log_error: Any  # log of the error bar of each state, output and constant, over its spread
     forecast: Any  # of the next sample's features
     log_miss: Any  # log of the forecast's expected absolute error
-    suspicion: Any  # the log odds that each feature reads wrong; none if it was not taught that
+    suspicion: Any  # the log odds that each feature reads high, then low; none if it was not taught
     summary: Any  # the GRU's output and the last block's values
 
 # %% ../../../nbs/observer/learned/recurrence.ipynb #either

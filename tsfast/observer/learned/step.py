@@ -69,7 +69,8 @@ def _weigh(
     usual_miss, usual_lean = w["familiarity.usual_miss"], w["familiarity.usual_lean"]
     surprise = xp.maximum(miss * miss / usual_miss, lean * lean / usual_lean)
     if len(usual := w["familiarity.usual_suspicion"]):
-        surprise = xp.maximum(surprise, (1 + (out.suspicion - usual) / 2).clip(0.0, 2.0))
+        excess = xp.maximum(*columns(out.suspicion - usual, [len(usual) // 2] * 2))
+        surprise = xp.maximum(surprise, (1 + excess / 2).clip(0.0, 2.0))
     novel = linear(out.summary - w["familiarity.centre"], w["familiarity.whiten"])
     scores = [xp.where(outside, _MAX_DOUBT, surprise), (novel * novel).sum(-1, keepdims=True)]
     score = xp.concatenate(scores, -1).clip(0.0, _MAX_DOUBT)

@@ -143,9 +143,8 @@ def _further_losses(
     laplace = (miss.abs() * (-out.log_miss).exp() + out.log_miss)[..., :n_sensors]
     loss = loss + 0.1 * _mean(laplace, ~batch.ahead[..., :n_sensors].isnan())
     if network.constants is not None:
-        odds = F.binary_cross_entropy_with_logits(
-            out.suspicion, batch.off.to(loss), reduction="none"
-        )
+        off = torch.cat([batch.off > 0, batch.off < 0], -1).to(loss)
+        odds = F.binary_cross_entropy_with_logits(out.suspicion, off, reduction="none")
         loss = loss + 0.3 * _mean(odds.sum(-1, True), known)
     if n := len(network.constants or ()):
         miss = (out.code - network.scaler(batch.code).nan_to_num(0.0))[..., -n:]
