@@ -9,6 +9,8 @@ from ..storage import Saved
 # %% ../../nbs/catalog/upgrade_learned.ipynb #step
 def upgrade_learned(saved: Saved) -> None:
     "An observer network had no bank of averages, no angles, no suspicion and no constants."
+    if "network" in saved.parts and "feat_mean" in saved.tensors:
+        saved.config["hold"] = "zoh"
     if "std_factor" in (tensors := saved.tensors):
         saved.config |= {"n_averages": 0, "constants": None}
         for name in ("radians", "circular", "rates", "familiarity.usual_suspicion"):

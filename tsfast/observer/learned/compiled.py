@@ -31,10 +31,8 @@ def _assembly(step: ObserverStep, arrays: dict[str, np.ndarray], width: int) -> 
     n_rows, table = code.job[0].to(INT), code.job[1].to(INT)
     places = vectors.view(table, np.empty(len(arrays)))
     w = {k: vectors.view(places.entry(i).to(INT), v) for i, (k, v) in enumerate(arrays.items())}
-    (z, state), params = (
-        (code.array(len(system.states)) for _ in "zx"),
-        code.array(len(w["params"])),
-    )
+    z, state = code.array(len(system.states)), code.array(len(system.states))
+    params = code.array(len(w["params"]))
     z.fill(lambda i: 0.0)  # the settled coordinates stay there
     w["params"].store(params)
 
@@ -47,18 +45,15 @@ def _assembly(step: ObserverStep, arrays: dict[str, np.ndarray], width: int) -> 
             Emitter(code, system.coordinates.decode)({"x": z, "p": params}, state)
         states = vectors.Vector(code, len(z), (state if system.coordinates else z).__getitem__)
 
-        start, first = (
-            2 + step.memory_size + n_rows * n + row * width,
-            n_quantities - len(found.constants),
-        )
+        start = 2 + step.memory_size + n_rows * n + row * width
+        first = n_quantities - len(found.constants)
         unfamiliar, ones = found.doubt > 1, vectors.ones_like(found.doubt)
         codes = vectors.where(unfamiliar, BITS["out_of_distribution"] * ones, 0.0)
         absurd = vectors.where(found.unused, BITS["absurd"] * ones[:n], 0.0)
         states.store(code.job, start)
         (found.constants + w["reference"][first:]).store(code.job, start + first)
-        vectors.concatenate([found.std, codes[:n] + absurd, codes[n:]]).store(
-            code.job, start + n_quantities
-        )
+        rest = vectors.concatenate([found.std, codes[:n] + absurd, codes[n:]])
+        rest.store(code.job, start + n_quantities)
         found.memory.store(code.job, 2)
     return code.assembly(), code.workspace_size
 
@@ -112,9 +107,7 @@ class CompiledStep:
     ) -> tuple[np.ndarray, np.ndarray]:
         "The memory after the rows of `y` and `u`, and the results of each."
         native, given = self._ready(memory), np.hstack([y, u]).ravel()
-        job = np.concatenate(
-            [(len(y), self._head[1]), memory, given, np.zeros(len(y) * self.width)]
-        )
-        native.run(job)
+        room = np.zeros(len(y) * self.width)
+        native.run(job := np.concatenate([(len(y), self._head[1]), memory, given, room]))
         results = job[2 + len(memory) + len(given) :].reshape(len(y), self.width)
         return job[2 : 2 + len(memory)].copy(), results

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 # %% ../../../nbs/observer/learned/familiarity.ipynb #limits-of
 PATIENCE = 16
+_LEAST_ODDS = -1.5  # of a drift, to be suspected; without evidence the log odds are about -4.5
 MAX_LEAN = 3.0  # the most that one miss adds to the lean, so that a spike makes none
 
 
@@ -54,9 +55,8 @@ class Familiarity(nn.Module):
         self.register_buffer("whiten", torch.zeros(n_summary, n_summary))
 
     def novelty(self, summary: Tensor) -> Tensor:
-        return (
-            ((summary - self.centre.to(summary)) @ self.whiten.to(summary).T).square().sum(-1, True)
-        )
+        whitened = (summary - self.centre.to(summary)) @ self.whiten.to(summary).T
+        return whitened.square().sum(-1, True)
 
     @torch.no_grad()
     def fit(
@@ -75,8 +75,8 @@ class Familiarity(nn.Module):
         lean = _running_mean(miss.clamp(-MAX_LEAN, MAX_LEAN))
         self.usual_lean.copy_(_limit(lean.square()).clamp(0.5, MAX_LEAN))
         if suspicion is not None and (n := len(self.usual_suspicion)):
-            usual = _high(suspicion.nan_to_num(-99.0), 1 - 0.003 / n)
-            self.usual_suspicion.copy_(usual.clamp(min=0.0))
+            usual = _high(_running_mean(suspicion.nan_to_num(-99.0)), 1 - 0.003 / n)
+            self.usual_suspicion.copy_(usual.clamp(min=_LEAST_ODDS))
         rows = summary.flatten(0, 1)[:: 1 + summary[..., 0].numel() // 50_000]
         rows = rows[~rows.isnan().any(-1)].double()
         variances, axes = torch.linalg.eigh(rows.T.cov())

@@ -20,7 +20,7 @@ def _change(
 ) -> tuple[np.ndarray, np.ndarray]:
     "How the states and the outputs differ because `u[0]` acts, and not the input `told`."
     both = np.stack([u, np.r_[[told], u[1:]]])
-    runs = core.system.simulate(x, both, core.dt, rtol=1e-4, on_failure="nan")
+    runs = core.system.simulate(x, both, core.dt, core.hold, rtol=1e-4, on_failure="nan")
     outputs = core.system.observe(runs, u)
     return np.nan_to_num(runs[0] - runs[1]), np.nan_to_num(outputs[0] - outputs[1])
 
@@ -32,11 +32,8 @@ def learned_ahead(
     step, network, system = compiled.step, compiled.step.network, core.system
     blank = np.full((len(u), step.n_sensors), np.nan)
     features = step.scaler(np.hstack([blank, u]))
-    features = (
-        as_array("u", network.adjust(torch.tensor(features)))
-        if network.adjustment.any()
-        else features
-    )
+    if network.adjustment.any():
+        features = as_array("u", network.adjust(torch.tensor(features)))
     true_u = step.scaler.inverse(features)[:, step.n_sensors :]
     if network.constants is None or stream.present is None:
         return ensemble_ahead(core, stream, true_u, gaps)
@@ -52,11 +49,7 @@ def learned_ahead(
         moved = _change(core, now, true_u, step.scaler.inverse(held)[step.n_sensors :])
         state, output = np.maximum(state + moved[0], core.domain.lowest), output + moved[1]
     if not system.declares_coordinates:
-        constants = dict(
-            zip(
-                network.constants, zip(values[0, first:], stds[0, first:], strict=True), strict=True
-            )
-        )
+        constants = {k: (values[0, i], stds[0, i]) for i, k in enumerate(network.constants, first)}
         solved = ensemble_ahead(core, stream, true_u, gaps, constants)
         if np.isfinite(solved[0]).all() and np.log(solved[1] / std + 1e-3).mean() < 0:
             return solved

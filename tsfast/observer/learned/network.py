@@ -56,9 +56,8 @@ def _sweep(network: "ObserverNetwork", features: Tensor, memory: Memory, rows: T
     w, stride = network.weights(), network.stride
     features = F.pad(features, (0, 0, 0, -features.shape[1] % stride))
     held = hold_last(features, memory.held)
-    parts = [
-        v.unflatten(1, (-1, stride)) for v in (lifted(w, held), (features == features).to(held))
-    ]
+    fresh = (features == features).to(held)
+    parts = [v.unflatten(1, (-1, stride)) for v in (lifted(w, held), fresh)]
     means = torch.cat([part.mean(2) for part in parts], -1)
     blocks = torch.cat([memory.block[:, None], means], 1)
     banks = _averages(banked(w, means), memory.bank, w["rates"])
@@ -90,10 +89,8 @@ def _add_layers(network: "ObserverNetwork", dropout: float, seed: int | None) ->
     if n_averages:  # the units start with memories from one block to the longest average
         network.gru.bias_hh_l0.data[size : 2 * size] = torch.linspace(-1, 0.7 * n_averages, size)
     network.adjustment, network.dropout = nn.Parameter(torch.zeros(n)), nn.Dropout(dropout)
-    network.scaler, network.familiarity = (
-        Scaler.identity(n_code),
-        Familiarity(n, size + m, diagnoses),
-    )
+    network.scaler = Scaler.identity(n_code)
+    network.familiarity = Familiarity(n, size + m, diagnoses)
     network.memory_sizes = [size * layers, m + n, n, m + n, 1, n_bank]
 
 
@@ -101,15 +98,13 @@ def _add_buffers(network: "ObserverNetwork", radians: ArrayLike) -> None:
     system, n, radians = network.system, network.n_features, np.array(radians, dtype=float)
     size = abs(network.x_ref) + 1e-8 * np.ptp(system.state_range, axis=1)
     spread = np.append(size, np.ones(len(network.reference) - len(size)))
-    names = (system.coordinates.names if system.coordinates else system.state_names)[
-        : network.n_code
-    ]
+    names = system.coordinates.names if system.coordinates else system.state_names
     m, rates = n + len(radians), 0.5 ** np.arange(1, network.sizes["n_averages"] + 1)
     buffers = {
         "zero": np.zeros(n),
         "gain": np.ones(m),
         "radians": radians,
-        "circular": 1.0 * np.isin(names if len(radians) else (), system.angles),
+        "circular": 1.0 * np.isin(names[: network.n_code] if len(radians) else (), system.angles),
         "rates": rates.repeat(m + 1),
         "scale": size,
         "spread": spread,

@@ -38,10 +38,8 @@ def _through_log(
     step: CompiledStep, memory: np.ndarray, y: np.ndarray, u: np.ndarray
 ) -> AdvancedLog:
     n, q = len(step.step.network.x_ref), step.n_quantities
-    (states, stds), codes = (
-        np.empty((2, len(y), n)),
-        np.empty((len(y), step.width - 2 * q), np.uint8),
-    )
+    states, stds = np.empty((2, len(y), n))
+    codes = np.empty((len(y), step.width - 2 * q), np.uint8)
     for rows in (slice(k, k + _PIECE) for k in range(0, len(y), _PIECE)):
         memory, found = step.log(memory, y[rows], u[rows])
         states[rows], stds[rows], codes[rows] = found[:, :n], found[:, q : q + n], found[:, 2 * q :]
@@ -51,9 +49,8 @@ def _through_log(
 def _logs(observer: Estimator, records: Any) -> list[tuple[np.ndarray, np.ndarray]]:
     "The screened readings and the inputs of each record, and its reference states."
     records, logs = [records] if isinstance(records, Record) else records, []
-    if not (
-        isinstance(records, Sequence) and records and all(isinstance(r, Record) for r in records)
-    ):
+    listed = isinstance(records, Sequence) and all(isinstance(r, Record) for r in records)
+    if not (listed and records):
         raise TypeError(f"records must be a Record or a list of them, got {records!r:.80}")
     for record in records:
         y, u, _ = observer.checked_log(record)
@@ -76,6 +73,7 @@ class LearnedObserver(Estimator):
         screen: Screen,  # those sensors and inputs
         dt: float,  # the sample time of its training
         report: Report | None = None,  # what its training measured
+        hold: str = "zoh",  # how the input went between the samples of its training
     ) -> None:
         super().__init__(network.system.state_names, screen, dt)
         self.feature_names = (*self.sensor_names, *self.input_names)
@@ -88,6 +86,7 @@ class LearnedObserver(Estimator):
         self.feat_mean, self.feat_std = as_array("mean", scaler.mean), as_array("std", scaler.std)
         self.step_module = ObserverStep(network, scaler, len(self.sensor_names))
         self.compiled, self.report = CompiledStep(self.step_module), report or Report()
+        self.hold = hold
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
@@ -135,7 +134,7 @@ class LearnedObserver(Estimator):
 
     def to_saved(self) -> Saved:
         saved = super().to_saved()
-        saved.config["report"] = self.report.to_json()
+        saved.config |= {"report": self.report.to_json(), "hold": self.hold}
         saved.parts["network"] = self.network.to_saved()
         saved.tensors |= {"feat_mean": self.scaler.mean, "feat_std": self.scaler.std}
         return saved
@@ -149,6 +148,7 @@ class LearnedObserver(Estimator):
             Screen.from_saved(stream.parts["screen"]),
             stream.config["dt"],
             Report(**saved.config["report"]),
+            saved.config["hold"],
         )
         observer.resume(saved)
         return observer

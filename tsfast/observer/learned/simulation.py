@@ -37,9 +37,8 @@ def _doubtful(system: System, declared: Mapping[str, Any], vary: Mapping[str, An
 def _factors(wrong: np.ndarray, n_constants: int, rng: np.random.Generator) -> np.ndarray:
     "[run, constant]: 1 in the sound runs. A `wrong` one has at least one constant that is off."
     draw = rng.random((len(wrong), n_constants))
-    off = (draw < min(0.5, 3 / max(n_constants, 1))) | (
-        draw == draw.min(1, keepdims=True, initial=1)
-    )
+    least = draw.min(1, keepdims=True, initial=1)
+    off = (draw < min(0.5, 3 / max(n_constants, 1))) | (draw == least)
     return 2 ** (rng.uniform(-1, 1, draw.shape) * off * wrong[:, None])
 
 # %% ../../../nbs/observer/learned/simulation.ipynb #runs
@@ -86,9 +85,8 @@ class Simulator:
         u = u.take(range(length), 1, mode="wrap")
         x = system.simulate(x0, u, self.dt, self.hold, params, rtol=1e-4, on_failure="nan")
         over = self._astray(x)
-        y = system.observe(
-            np.where(over[..., None], x0[:, None], x) if over.any() else x, u, params
-        )
+        finite = np.where(over[..., None], x0[:, None], x) if over.any() else x
+        y = system.observe(finite, u, params)
         raw = np.concatenate([y[..., [system.output_names.index(s) for s in self.sensors]], u], -1)
 
         rows = np.sort(rng.permutation(length)[:n_rows])

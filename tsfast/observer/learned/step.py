@@ -74,9 +74,8 @@ def _weigh(
     novel = linear(out.summary - w["familiarity.centre"], w["familiarity.whiten"])
     scores = [xp.where(outside, _MAX_DOUBT, surprise), (novel * novel).sum(-1, keepdims=True)]
     score = xp.concatenate(scores, -1).clip(0.0, _MAX_DOUBT)
-    blind = (
-        xp.where(xp.isnan(raw[..., :n]), 0.0, xp.ones_like(raw[..., :n])).sum(-1, keepdims=True) < 1
-    )
+    present = xp.where(xp.isnan(raw), 0.0, xp.ones_like(raw))
+    blind = present[..., :n].sum(-1, keepdims=True) < 1
     doubt = doubt + (xp.where(blind, xp.maximum(score, doubt), score) - doubt) / PATIENCE
     of_inputs = xp.where(outside[..., n:], doubt[..., n:-1].clip(2.0, _MAX_DOUBT), doubt[..., n:-1])
     return lean, xp.concatenate([doubt[..., :n], of_inputs, doubt[..., -1:]], -1)
