@@ -26,9 +26,8 @@ def _lost(shape: torch.Size, generator: torch.Generator) -> Tensor:
 
     def outage(n: int, chance: float) -> Tensor:
         middle, half = length * uniform(batch, 1, n), length * uniform(batch, 1, n) ** 4
-        return ((torch.arange(length)[:, None] - middle).abs() < half) & (
-            uniform(batch, 1, n) < chance
-        )
+        during = (torch.arange(length)[:, None] - middle).abs() < half
+        return during & (uniform(batch, 1, n) < chance)
 
     dropped = uniform(shape) < 0.8 * uniform(batch, 1, 1) ** 3
     seldom = _unsampled(shape, generator) & (uniform(batch, 1, n_sensors) < 0.1)
@@ -77,13 +76,11 @@ class Faults:
 
     def __call__(self, features: Tensor, generator: torch.Generator) -> Spoiled:
         (batch, length, _), n = features.shape, self.n_sensors
-        noisy = features.addcmul(
-            torch.randn(features.shape, generator=generator), self.std(features)
-        )
-        noisy, off = noisy.to(features.dtype), torch.zeros(features.shape, dtype=torch.int8)
-        drifting, gappy = torch.rand(2, batch, generator=generator) < torch.tensor(
-            [[self.drifts], [0.4]]
-        )
+        noise = torch.randn(features.shape, generator=generator)
+        noisy = features.addcmul(noise, self.std(features)).to(features.dtype)
+        draws = torch.rand(2, batch, generator=generator)
+        drifting, gappy = draws[0] < self.drifts, draws[1] < 0.4
+        off = torch.zeros(features.shape, dtype=torch.int8)
         shift, off[drifting] = _drift(self, features[drifting], generator)
         noisy[drifting] += shift
         seen, lost = noisy.clone(), torch.zeros(batch, length, n, dtype=torch.bool)
@@ -131,9 +128,8 @@ def _code(network: ObserverNetwork, truth: np.ndarray) -> np.ndarray:
     z = system.encode(truth[..., : len(system.states)])[..., : network.n_code] - network.origin
     if len(circular := as_array("circular", network.circular)):
         z = np.concatenate([np.where(circular, np.sin(z), z), circular * np.cos(z)], -1)
-    return np.concatenate(
-        [z, (truth - network.reference)[..., truth.shape[-1] - n_constants :]], -1
-    )
+    constants = (truth - network.reference)[..., truth.shape[-1] - n_constants :]
+    return np.concatenate([z, constants], -1)
 
 # %% ../../../nbs/observer/learned/batches.ipynb #sequences
 class Sequences:

@@ -39,9 +39,7 @@ def choose_stride(readings: np.ndarray) -> int:
 # %% ../../../nbs/observer/learned/fit.ipynb #features
 def _feature_scaler(system: System, screen: Screen, raw: np.ndarray) -> tuple[Scaler, np.ndarray]:
     "The scaler, and the radians in a unit of each feature; none of those if nothing turns."
-    angles = np.array(
-        [k in system.angle_outputs for k in screen.sensor_names] + [False] * len(system.inputs)
-    )
+    angles = np.pad(np.isin(screen.sensor_names, system.angle_outputs), (0, len(system.inputs)))
     middle = angles * np.angle(np.nansum(np.exp(1j * raw * angles), (0, 1))) if angles.any() else 0
     noise = np.r_[screen.noise_std, screen.input_std]
     scaler = Scaler.from_data(middle + wrapped(raw - middle, angles), torch.float64, noise)
@@ -56,11 +54,8 @@ def _sequences(network: ObserverNetwork, scaler: Scaler, runs: Runs) -> Sequence
 # %% ../../../nbs/observer/learned/fit.ipynb #sizes
 def _shares(n: int, most: int, multiple: int = 1) -> list[int]:
     "`n` runs in equal parts of at most `most`, whose number is a `multiple`."
-    return [
-        len(part)
-        for part in np.array_split(range(n), multiple * math.ceil(n / multiple / most))
-        if len(part)
-    ]
+    parts = np.array_split(range(n), multiple * math.ceil(n / multiple / most))
+    return [len(part) for part in parts if len(part)]
 
 # %% ../../../nbs/observer/learned/fit.ipynb #train
 _WINDOW, _LONGEST = 192, 4  # blocks, and scenarios end to end
@@ -92,14 +87,10 @@ def _train(
     set_scales(network, next(whole(train, 512, n_rows=256)))
     batches = FreshBatches(draw, min(1000, math.ceil(steps / 10)), seed)
     options |= {"weight_decay": 0.02, "betas": (0.95, 0.99) if steps >= 1000 else (0.9, 0.95)}
-    learner = ObserverLearner(
-        network, Loaders(batches, [*whole(valid, 256, 32)]), faults.n_sensors, **options
-    )
-    lr, schedule = (
-        min(1e-2, 0.64 / network.gru.hidden_size, 0.4 / steps**0.5),
-        flat_cos(0.3, warmup=0.03),
-    )
-    learner.fit(steps=steps, lr=lr, schedule=schedule, checkpoint=checkpoint)
+    dls = Loaders(batches, [*whole(valid, 256, 32)])
+    learner = ObserverLearner(network, dls, faults.n_sensors, **options)
+    lr = min(1e-2, 0.64 / network.gru.hidden_size, 0.4 / steps**0.5)
+    learner.fit(steps=steps, lr=lr, schedule=flat_cos(0.3, warmup=0.03), checkpoint=checkpoint)
     calibrate(network, *whole(valid, 32), seen=next(whole(train, 64)))
 
 # %% ../../../nbs/observer/learned/fit.ipynb #data
@@ -123,10 +114,8 @@ def _data(
 
     held_out, every = min(n // 8, 256), 8 if simulate.scenarios else 2
     rest = _shares(n - 2 * held_out - len(first.raw), most, multiple=2)
-    train = [
-        _sequences(network, scaler, first),
-        *(part(k, i % every == 0) for i, k in enumerate(rest)),
-    ]
+    train = [_sequences(network, scaler, first)]
+    train += [part(k, i % every == 0) for i, k in enumerate(rest)]
     valid = [part(k, False) for k in _shares(held_out - held_out // 8, most)]
     return train, [*valid, part(max(1, held_out // 8), True)]
 
@@ -135,23 +124,15 @@ def _measure(observer: LearnedObserver, runs: Runs, rng: np.random.Generator) ->
     screen, n, length = observer.screen, len(observer.state_names), runs.raw.shape[1]
     (y, u), truth = np.split(runs.raw, [len(screen.sensor_names)], -1), runs.truth[..., :n]
     y, u = rng.normal(y, screen.sensor_noise(y)), rng.normal(u, screen.input_noise(u))
-    y[
-        :,
-        np.outer(
-            np.arange(length) % max(1, length // 8) > 0,
-            np.isin(screen.sensor_names, screen.occasional),
-        ),
-    ] = np.nan
-    found = [
-        observer.advance_log(observer.initial(), *log, None)[1:] for log in zip(y, u, strict=True)
-    ]
+    between = np.arange(length) % max(1, length // 8) > 0
+    y[:, np.outer(between, np.isin(screen.sensor_names, screen.occasional))] = np.nan
+    fresh = observer.initial()
+    found = [observer.advance_log(fresh, y[k], u[k], None)[1:] for k in range(len(y))]
     scored = ~np.isnan(truth[..., 0])
     scored[:, : int(np.median(scored.sum(1))) // 10] = False
     states, stds, codes = (np.array(part)[scored] for part in zip(*found, strict=True))
-    error, truth = (
-        wrapped(v, observer.domain.angles)
-        for v in (states - truth[scored], truth[scored] - observer.network.x_ref)
-    )
+    error = wrapped(states - truth[scored], observer.domain.angles)
+    truth = wrapped(truth[scored] - observer.network.x_ref, observer.domain.angles)
     columns = {
         "rmse": np.sqrt(np.mean(error**2, 0)),
         "do_nothing_rmse": truth.std(0),
@@ -176,21 +157,13 @@ def _untrained(
     scaler, radians = _feature_scaler(system, screen, first.raw)
     often = [k for k in range(n) if screen.sensor_names[k] not in screen.occasional] or range(n)
     stride = choose_stride(scaler(first.raw)[..., often]) if stride is None else stride
-    turning, start = (
-        np.isin(system.state_names, system.angles),
-        first.truth[0, 0, : len(system.states)],
-    )
+    turning = np.isin(system.state_names, system.angles)
+    start = first.truth[0, 0, : len(system.states)]
     x_ref = np.where(turning | np.isnan(start), system.state_range.mean(1), start)
     n_blocks = _LONGEST * first.raw.shape[1] / count("stride", stride)
-    options |= {
-        "width": 2 * size,
-        "n_averages": int(np.clip(np.log2(n_blocks / 4), 1, 5)),
-        "radians": radians,
-        "constants": simulate.constants,
-    }
-    return ObserverNetwork(
-        system, x_ref, len(screen.channels), size, stride=stride, **options
-    ), scaler
+    options |= {"n_averages": int(np.clip(np.log2(n_blocks / 4), 1, 5)), "radians": radians}
+    options |= {"width": 2 * size, "stride": stride, "constants": simulate.constants}
+    return ObserverNetwork(system, x_ref, len(screen.channels), size, **options), scaler
 
 # %% ../../../nbs/observer/learned/fit.ipynb #function
 def fit_observer(
@@ -240,18 +213,9 @@ def fit_observer(
     network, scaler = _untrained(simulate, screen, first, size, stride, dtype=dtype, seed=seed)
     train, valid = _data(simulate, network, scaler, first, n_scenarios, most)
     options = {"focus": focus, "device": device, "show_bar": show_bar, "seed": seed}
-    _train(
-        network,
-        train,
-        valid,
-        Faults.of(screen, scaler, mismatch / 2),
-        jumps,
-        steps,
-        checkpoint,
-        **options,
-    )
-    observer = LearnedObserver(network.cpu(), scaler, screen, dt)
-    observer.report = _measure(
-        observer, simulate(min(most, sum(map(len, valid))), length, sound=True), rng
-    )
+    faults = Faults.of(screen, scaler, mismatch / 2)
+    _train(network, train, valid, faults, jumps, steps, checkpoint, **options)
+    observer = LearnedObserver(network.cpu(), scaler, screen, dt, hold=hold)
+    fresh = simulate(min(most, sum(map(len, valid))), length, sound=True)
+    observer.report = _measure(observer, fresh, rng)
     return observer

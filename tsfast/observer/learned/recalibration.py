@@ -37,19 +37,13 @@ class _Window(NamedTuple):
 
 
 def _windows(step: ObserverStep, logs: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[_Window]:
-    found = []
+    network, found = step.network, list[_Window]()
     for raw, truth in logs:
-        features = less_turns(
-            {"radians": step.network.radians.cpu()}, torch.tensor(step.scaler(raw))
-        )
-        n = math.ceil(len(raw) / (_BLOCKS * step.network.stride))
-        found += map(
-            _Window, features.to(step.network.gain).tensor_split(n), np.array_split(truth, n)
-        )
-    return [
-        found[k]
-        for k in np.unique(np.linspace(0, len(found) - 1, _MOST_WINDOWS).round().astype(int))
-    ]
+        features = less_turns({"radians": network.radians.cpu()}, torch.tensor(step.scaler(raw)))
+        n = math.ceil(len(raw) / (_BLOCKS * network.stride))
+        found += map(_Window, features.to(network.gain).tensor_split(n), np.array_split(truth, n))
+    chosen = np.linspace(0, len(found) - 1, _MOST_WINDOWS).round().astype(int)
+    return [found[k] for k in np.unique(chosen)]
 
 # %% ../../../nbs/observer/learned/recalibration.ipynb #loss
 class _Tried(NamedTuple):
@@ -78,10 +72,8 @@ def _try(
     network, n, known = step.network, step.n_sensors, step.network.familiarity
     slope, misses, odds = 1 + adjustment / (zero * zero + 1).sqrt(), [], []
     for window in windows:
-        features, rows = (
-            _seen(step, window, zero, adjustment),
-            window.rows(held_out).to(zero.device),
-        )
+        features = _seen(step, window, zero, adjustment)
+        rows = window.rows(held_out).to(zero.device)
         out = network.sweep(features[:, : int(rows[-1]) + 1], rows=rows)
         miss = less_turns(network.weights(), features[:, rows + 1] - out.forecast).abs()
         miss = miss.nan_to_num(1.0).clamp(max=1.0) / slope[:, None]
@@ -101,10 +93,8 @@ def _best_for(
     "The least loss that another correction of `channel` gives, and `now` [2, n_features] with it."
     zero = -float(step.scaler.mean[channel] / step.scaler.std[channel])
     both_ways = np.array([[-1], [1]]) * np.geomspace(0.03, 1, 8)
-    gains, shifts = (
-        np.expm1(0.47 * both_ways.ravel()) * math.hypot(zero, 1),
-        3 * both_ways**2 * np.sign(both_ways),
-    )
+    gains = np.expm1(0.47 * both_ways.ravel()) * math.hypot(zero, 1)
+    shifts = 3 * both_ways * abs(both_ways)
     options = [(zero, a) for a in gains] + [(_FAR, a) for a in (0, *shifts.flat)]
     for _ in range(2):
         tried = now[:, None].repeat(1, len(options), 1)
@@ -160,18 +150,14 @@ def recalibrate(
     new = _search(step, windows, old)
     before, after = _try(step, windows, *torch.stack([old, new], 1), held_out=True).loss.tolist()
     (was, _), (states, std) = (_estimates(step, windows, v) for v in (old, new))
-    truth, angles = (
-        np.concatenate([w.truth[2 * len(w.truth) // 3 :] for w in windows]),
-        np.isin(system.state_names, system.angles),
-    )
+    truth = np.concatenate([w.truth[2 * len(w.truth) // 3 :] for w in windows])
+    angles = np.isin(system.state_names, system.angles)
     was_off, is_off = (np.nansum(abs(wrapped(v - truth, angles)), 0) for v in (was, states))
+    worse = np.log((is_off + 1e-300) / (was_off + 1e-300)).sum() > 0
     refused = {
         "nothing in the logs calls for a correction": new.equal(old),
         "the held-out rows did not improve": not after < before - 0.25,
-        "the reference states would be met less well": np.log(
-            (is_off + 1e-300) / (was_off + 1e-300)
-        ).sum()
-        > 0,
+        "the reference states would be met less well": worse,
     }
     figures: dict[str, Any] = {"adapted": False, "loss_before": before, "loss_after": before}
     if reasons := [reason for reason, holds in refused.items() if holds]:
@@ -182,19 +168,8 @@ def recalibrate(
     network.zero[:], network.adjustment[:] = new
     network.std_factor *= new.new_tensor(np.pad(wider, (0, std.shape[1] - n), "mean"))
     figures |= {"adapted": True, "loss_after": after} | _corrections(step, names)
-    figures |= {
-        k: dict(zip(system.state_names, v.tolist(), strict=True))
-        for k, v in {"moved": moved, "wider": wider}.items()
-    }
-    headings = {
-        "gain": "gain",
-        "offset": "offset",
-        "moved": "moved by (RMS)",
-        "wider": "band, times",
-    }
-    return Report(
-        "Adaptation",
-        figures,
-        [f"The loss on held-out rows fell by {before - after:.3g}."],
-        headings,
-    )
+    for name, values in {"moved": moved, "wider": wider}.items():
+        figures[name] = dict(zip(system.state_names, values.tolist(), strict=True))
+    headings = {"gain": "gain", "offset": "offset", "moved": "moved, RMS", "wider": "band, times"}
+    verdict = f"The loss on held-out rows fell by {before - after:.3g}."
+    return Report("Adaptation", figures, [verdict], headings)

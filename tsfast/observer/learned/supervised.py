@@ -33,9 +33,8 @@ from ...training.soap import Soap
 def _angles(network: ObserverNetwork) -> np.ndarray:
     "Which of the network's quantities are angles."
     system = network.system
-    mask = [k in system.angles for k in system.states] + [
-        k in system.angle_outputs for k in system.output_names
-    ]
+    mask = [k in system.angles for k in system.states]
+    mask += [k in system.angle_outputs for k in system.output_names]
     return np.array(mask + [False] * len(network.constants or ()))[: len(network.reference)]
 
 
@@ -56,10 +55,8 @@ def set_scales(network: ObserverNetwork, sample: Batch) -> None:
     network.spread.copy_(truth.std)
     network.scale.copy_(truth.std[:n].hypot(truth.mean[:n] + torch.tensor(network.x_ref)))
     held = hold_last(sample.features, torch.zeros_like(sample.features[:, 0]))
-    held, lag = (
-        lifted({"radians": network.radians.cpu()}, held),
-        min(network.stride, held.shape[1] - 1) or 1,
-    )
+    held = lifted({"radians": network.radians.cpu()}, held)
+    lag = min(network.stride, held.shape[1] - 1) or 1
     change = (held[:, lag:] - held[:, :-lag]).square().mean((0, 1)).sqrt()
     network.gain.copy_(1 / (3 * change.nan_to_num(1.0).clamp(min=1e-2)))
     network.fitted.fill_(True)
@@ -77,11 +74,9 @@ def _decoded(system: System, z: Tensor) -> Tensor:
     if not z.requires_grad:
         return x
     graph, rows, columns = _slopes(system.coordinates.decode, z.shape[-1])
-    slopes = torch.from_numpy(evaluate(graph, whole, whole[..., :0], system.params)).nan_to_num(
-        0, 0, 0
-    )
+    slopes = torch.from_numpy(evaluate(graph, whole, whole[..., :0], system.params))
     moves = (z - z.detach()).index_select(-1, torch.tensor(columns))
-    return x.index_add(-1, torch.tensor(rows), slopes * moves)
+    return x.index_add(-1, torch.tensor(rows), slopes.nan_to_num(0, 0, 0) * moves)
 
 
 def errors(network: ObserverNetwork, code: Tensor, batch: Batch) -> Tensor:
@@ -94,9 +89,8 @@ def errors(network: ObserverNetwork, code: Tensor, batch: Batch) -> Tensor:
         n = len(network.constants)
         found = network.scaler.inverse(code.detach())[..., code.shape[-1] - n :].cpu()
         parts.append(found + torch.tensor(network.reference[len(network.reference) - n :]))
-    error = (torch.cat(parts, -1) - torch.tensor(network.reference)).to(code.dtype).to(
-        code.device
-    ) - batch.truth
+    estimate = torch.cat(parts, -1) - torch.tensor(network.reference)
+    error = estimate.to(code.dtype).to(code.device) - batch.truth
     turns = (error.detach() / math.tau).round().nan_to_num(0.0) * like(1.0 * _angles(network), code)
     return error - math.tau * turns
 
