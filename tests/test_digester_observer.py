@@ -196,8 +196,8 @@ def test_finetuning_masks_missing_readings_and_the_anchor_holds_it_back(data, se
     start, moved = predict(trained, features), []
     for anchor in (0.0, 1e6):
         observer, options = deepcopy(trained), {"all_weights": True, "lambda_anchor": anchor}
-        history = finetune_observer(observer, features, sensors, y, 1 / 24, epochs=8, **options)
-        assert np.isfinite(list(history.values())).all() and len(history["phys"]) == 8
+        history = finetune_observer(observer, features, sensors, y, 1 / 24, epochs=16, **options)
+        assert np.isfinite(list(history.values())).all() and len(history["phys"]) == 16
         moved.append(abs(predict(observer, features) / start - 1).mean())
     assert moved[1] < moved[0] / 2
 

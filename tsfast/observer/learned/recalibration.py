@@ -48,7 +48,7 @@ def _windows(step: ObserverStep, logs: Sequence[tuple[np.ndarray, np.ndarray]]) 
 # %% ../../../nbs/observer/learned/recalibration.ipynb #loss
 class _Tried(NamedTuple):
     loss: Tensor  # [candidate]
-    suspected: Tensor  # [candidate, n_features], the share of rows at which each is
+    suspected: Tensor  # [candidate, n_features], each channel's part of that
 
 
 def _seen(step: ObserverStep, window: _Window, zero: Tensor, adjustment: Tensor) -> Tensor:
@@ -69,7 +69,7 @@ def _try(
     held_out: bool = False,
 ) -> _Tried:
     "The losses of the corrections [candidate, n_features]."
-    network, n, known = step.network, step.n_sensors, step.network.familiarity
+    network, n = step.network, step.n_sensors
     slope, misses, odds = 1 + adjustment / (zero * zero + 1).sqrt(), [], []
     for window in windows:
         features = _seen(step, window, zero, adjustment)
@@ -78,10 +78,10 @@ def _try(
         miss = less_turns(network.weights(), features[:, rows + 1] - out.forecast).abs()
         miss = miss.nan_to_num(1.0).clamp(max=1.0) / slope[:, None]
         misses.append(miss.masked_fill(window.features[rows + 1].isnan(), torch.nan)[..., :n])
-        odds.append(torch.maximum(*(out.suspicion - known.usual_suspicion).tensor_split(2, -1)))
-    miss, excess = torch.cat(misses, 1).nanmean(1), torch.cat(odds, 1)
-    loss = 20 * (miss + 1e-9).log().nansum(-1) + F.softplus(excess + 2).mean(1).sum(-1)
-    return _Tried(loss, (excess > 0).to(loss).mean(1) if excess.numel() else torch.ones_like(zero))
+        odds.append(torch.maximum(*out.suspicion.tensor_split(2, -1)))
+    miss, suspected = torch.cat(misses, 1).nanmean(1), F.softplus(torch.cat(odds, 1) + 2).mean(1)
+    loss = 20 * (miss + 1e-9).log().nansum(-1) + suspected.sum(-1)
+    return _Tried(loss, suspected if suspected.numel() else torch.ones_like(zero))
 
 # %% ../../../nbs/observer/learned/recalibration.ipynb #search
 _FAR = 1e4
@@ -108,7 +108,7 @@ def _best_for(
 def _search(step: ObserverStep, windows: list[_Window], now: Tensor) -> Tensor:
     for _ in range(8):
         loss, suspected = (part[0] for part in _try(step, windows, *now[:, None]))
-        channels = [k for k in suspected.argsort(descending=True).tolist() if suspected[k] > 0.1]
+        channels = [k for k in suspected.argsort(descending=True).tolist() if suspected[k] > 0.2]
         found = [_best_for(step, windows, now, k) for k in channels[:10]]
         least, best = min(found, key=lambda pair: pair[0], default=(math.inf, now))
         if not least < loss - 0.5:
