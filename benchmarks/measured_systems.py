@@ -213,8 +213,8 @@ def tanks_section(report: Report) -> None:
         "on the estimation record: "
         + "; ".join(f"{name}, {error:.3f} V" for name, error in held_out.items())
         + f". The best ({best}) was fitted to the whole record. The test record has been seen "
-        "before: the first two candidates were scored on it before the others were written, so "
-        "this test is not blind."
+        "before: the first two candidates were scored on it before the others were written, and "
+        "a learned curve once before the fitter was final. So this test is not blind."
     )
     report.table(
         ["RMSE (V)", "Test record", "Time to fit"],

@@ -113,9 +113,9 @@ def fold_errors(solution: Solution, factors: Sequence[float] = (1.0,)) -> np.nda
     return np.array(found)
 
 
-def _clearly_lower(errors: np.ndarray, others: np.ndarray, least: float) -> np.ndarray:
+def _clearly_lower(errors: np.ndarray, others: np.ndarray, least: float, z: float) -> np.ndarray:
     gains = others - errors
-    beyond_chance = gains.mean(-1) > np.maximum(1.5 * gains.std(-1, ddof=1) / 5**0.5, least)
+    beyond_chance = gains.mean(-1) > np.maximum(z * gains.std(-1, ddof=1) / 5**0.5, least)
     return beyond_chance | (gains > least).all(-1)
 
 # %% ../../../nbs/systems/fitting/terms.ipynb #begin
@@ -189,7 +189,7 @@ def _shrunk(problem: Problem, learning: Learning) -> Learning:
         usable = np.unique(np.maximum(factors, floor / learning.strength))
         errors = fold_errors(learning.solution, usable)
         best = errors[errors.mean(1).argmin()]
-        factor = usable[np.flatnonzero(~_clearly_lower(best, errors, 0.002))[-1]]
+        factor = usable[np.flatnonzero(~_clearly_lower(best, errors, 0.002, z=0.75))[-1]]
         strength = learning.strength * min(factor, 100)
         learning = _with_only(problem, learning, learning.priors, strength)
         steady = misfit_of(learning.solution, None) > misfit_of(before, None) - 0.05
@@ -211,7 +211,7 @@ def _learn(problem: Problem) -> tuple[Learning, dict[str, float]]:
             without = Learning(physics, {})
         others = fold_errors(without.solution)[0]
         gains[name] = float(np.exp(min((others - errors).mean(), 20)))
-        if not _clearly_lower(errors, others, 0.02 + 0.14 * _memory(best.solution)):
+        if not _clearly_lower(errors, others, 0.02 + 0.14 * _memory(best.solution), z=1.5):
             best, errors = without, others
     return best, gains
 
