@@ -133,6 +133,17 @@ def test_it_smooths_across_a_kick_that_the_filter_has_to_recover_from():
     assert (rms(past.state - x) < rms(live.state - x)).all()
 
 
+def test_a_constant_that_was_wrong_all_along_is_put_right_from_the_first_row():
+    rng, system = np.random.default_rng(0), pendulum()
+    u = rng.uniform(-2, 2, (30, 1)).repeat(20, 0)
+    x = system.simulate([0.5, 0], u, dt=0.05, params={"w2": 12.5})
+    y, kalman = rng.normal(x[:, :1], 0.05), UnscentedKalmanFilter(system, 0.05, {"angle": 0.05})
+    past, live = kalman.smooth(y, u), kalman.run(y, u)
+    assert rms(past.state - x)[0] < 0.01 and abs(past.state - x)[:50, 0].max() < 0.03
+    assert np.mean(abs(past.state - x) < 2 * past.std) > 0.95
+    assert np.array_equal(past.codes, live.codes)
+
+
 def test_of_several_starts_it_follows_the_one_that_the_log_singles_out():
     outputs = lambda x, u, p: {"y": (x.h + u.offset) ** 2}  # noqa: E731
     system = System(lambda x, u, p: {"h": 0}, {"h": (-3, 3)}, {"offset": (0, 1)}, outputs=outputs)

@@ -6,6 +6,7 @@
 __all__ = ['Smoothed', 'smooth_from']
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #imports
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -42,7 +43,7 @@ class Smoothed(Estimates):
         return [*self, *other]
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #chain
-_KEPT = 0.98**0.5  # of a belief's root, when it is widened
+_KEPT = 0.98  # of a covariance, at the least, when it is widened
 
 
 def _chain(tape: Tape) -> tuple[Chain, Any]:
@@ -51,36 +52,71 @@ def _chain(tape: Tape) -> tuple[Chain, Any]:
     if not len(jumps):
         return chain, slice(None)
     before, after = tape.posterior[jumps], tape.carried[jumps]
-    slope = before[:, 1:] * np.where(tape.jumped[jumps] == 1, _KEPT, 0)[:, None, None]
-    chain.posterior[jumps] = before
-    longer = (
-        np.insert(v, jumps + 1, new, 0) for v, new in zip(chain, (after, slope, after), strict=True)
-    )
-    return Chain(*longer), np.insert(np.ones(len(tape.jumped), bool), jumps + 1, False)
+    old, new = ((belief[:, 1:] ** 2).sum(2) for belief in (before, after))
+    widened = (tape.jumped[jumps] == 1) & (new >= 0.999 * _KEPT * old).all(1)
+    added = after, before[:, 1:] * (widened * _KEPT**0.5)[:, None, None], after
+    longer = Chain(*(np.insert(v, jumps + 1, w, 0) for v, w in zip(chain, added, strict=True)))
+    longer.posterior[jumps + np.arange(len(jumps))] = before
+    return longer, np.insert(np.ones(len(tape.jumped), bool), jumps + 1, False)
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #blocks
 _BLOCK_BYTES, _KEPT_BYTES = 2**22, 2**28
 
 
-def _blocks(kalman: Any, stream: Stream, log: tuple) -> Iterator[tuple[slice, Tape, np.ndarray]]:
-    """For each block, the last one first: its rows, the filter's tape, and the smoothed beliefs."""
-    n_rows, row_bytes = len(log[0]), 3 * stream.memory.beliefs.nbytes
-    length, keep = max(8, _BLOCK_BYTES // row_bytes), n_rows * row_bytes <= _KEPT_BYTES
-    blocks, backward = [], BackwardPass(kalman.model.size)
+class _Forward:
+    """The filter's way through a log, from a stream with one belief."""
 
-    def taped(start: Stream, rows: slice, beliefs: bool) -> tuple[Stream, Any]:
-        end, tape = kalman.tape(start, *(v[rows] for v in log), beliefs=beliefs)
-        slim = dict.fromkeys(["predicted", "slope", "posterior", "carried"])
-        return end, (tape._replace(**slim), *_chain(tape)) if beliefs else None
+    def __init__(self, kalman: Any, stream: Stream, log: tuple) -> None:
+        self.kalman, self.log, n_rows = kalman, log, len(log[0])
+        row_bytes = 3 * stream.memory.beliefs.nbytes
+        length, keep = max(8, _BLOCK_BYTES // row_bytes), n_rows * row_bytes <= _KEPT_BYTES
+        self.codes = np.empty((n_rows, len(kalman.screen.channels) + 1), np.uint8)
+        self.widening, self.log_likelihood, self._blocks = np.empty(n_rows), 0.0, []
+        for first in range(0, n_rows, length):
+            start, rows = stream, slice(first, first + length)
+            stream, tape = self._tape(start, rows, keep)
+            self.codes[rows], self.widening[rows] = tape.codes, tape.widening
+            self.log_likelihood += _log_likelihood(tape, kalman.gate or 0.0)
+            self._blocks.append((start, rows, self._notes(tape) if keep else None))
+        self.end = stream
 
-    for first in range(0, n_rows, length):
-        start, rows = stream, slice(first, first + length)
-        stream, kept = taped(start, rows, keep)
-        blocks.append((start, rows, kept))
-    while blocks:
-        start, rows, kept = blocks.pop()
-        tape, chain, own = kept or taped(start, rows, True)[1]
-        yield rows, tape, backward(chain)[own]
+    def _tape(self, start: Stream, rows: slice, beliefs: bool) -> tuple[Stream, Tape]:
+        return self.kalman.tape(start, *(v[rows] for v in self.log), beliefs=beliefs)
+
+    def _notes(self, tape: Tape) -> tuple[Any, ...]:
+        """The chain, its rows of the log, and the variance that the filter adds to its beliefs'."""
+        own = self.kalman.describe(tape.carried)[1][:, : tape.std.shape[1]]
+        return *_chain(tape), (tape.std**2 - (tape.widening[:, None] * own) ** 2).clip(0)
+
+    def back(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """For each block, the last first: its rows, its smoothed beliefs and that variance."""
+        backward = BackwardPass(self.kalman.model.size)
+        while self._blocks:
+            start, rows, notes = self._blocks.pop()
+            chain, own, added = notes or self._notes(self._tape(start, rows, True)[1])
+            yield rows, backward(chain)[own], added
+
+
+def _log_likelihood(tape: Tape, gate: float) -> float:
+    """An outlier counts as a reading at the gate, so that setting it aside gains nothing."""
+    aside = ~tape.used & np.isfinite(tape.innovation)
+    return tape.log_likelihood.sum() - (gate**2 / 2 + np.log(tape.expected_std[aside])).sum()
+
+# %% ../../../nbs/observer/filters/smoothing.ipynb #woken
+def _best_forward(kalman: Any, stream: Stream, log: tuple) -> _Forward:
+    first, allowance, n_sensors = _Forward(kalman, stream, log), kalman.allowance, log[0].shape[1]
+    before, after = (s.memory.watch[0, n_sensors:] > 0 for s in (stream, first.end))
+    if not (woken := after & ~before).any():
+        return first
+    wary, beliefs, entries = copy.copy(kalman), stream.memory.beliefs.copy(), np.flatnonzero(woken)
+    wary.allowance = replace(allowance, dormant=np.array(allowance.dormant) & ~woken)
+    beliefs[0, 1 + entries, entries] = np.array(allowance.std)[woken]
+    second = _Forward(wary, stream._replace(memory=stream.memory._replace(beliefs=beliefs)), log)
+    if second.log_likelihood <= first.log_likelihood:
+        return first
+    settled = np.median(first.widening[-_NOTICE * 10 :])
+    second.codes, second.widening = first.codes, np.maximum(second.widening, settled)
+    return second
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #one
 _NOTICE = 50  # rows
@@ -88,19 +124,20 @@ _NOTICE = 50  # rows
 
 def _one_belief(kalman: Any, stream: Stream, log: tuple) -> tuple[np.ndarray, ...]:
     """The states, parameters and declared coordinates [time, value], their stds, and the codes."""
-    model, n_rows, first = kalman.model, len(log[0]), len(kalman.model.slack)
-    coded = slice(first, first + model.n * kalman.system.declares_coordinates)
-    values, stds = np.empty((2, n_rows, len(model.names) + coded.stop - first))
-    codes = np.empty((n_rows, len(kalman.screen.channels) + 1), np.uint8)
-    widening, own = np.empty(n_rows), len(model.names)
-    for rows, tape, beliefs in _blocks(kalman, stream, log):
+    model, forward, first = kalman.model, _best_forward(kalman, stream, log), len(kalman.allowance)
+    coded, own = (
+        slice(first, first + model.n * kalman.system.declares_coordinates),
+        len(model.names),
+    )
+    values, stds = np.empty((2, len(log[0]), own + coded.stop - first))
+    widening = maximum_filter1d(forward.widening, 2 * _NOTICE + 1)[:, None]
+    for rows, beliefs, added in forward.back():
         values[rows, :own], stds[rows, :own] = kalman.describe(beliefs)
         values[rows, own:] = beliefs[:, 0, coded]
         stds[rows, own:] = np.linalg.norm(beliefs[:, 1:][:, coded], axis=2)
-        stds[rows, : model.n][tape.stranded] = tape.std[tape.stranded]
-        codes[rows], widening[rows] = tape.codes, tape.widening
-    stds *= maximum_filter1d(widening, 2 * _NOTICE + 1)[:, None]
-    return values, stds, codes
+        stds[rows] *= widening[rows]
+        stds[rows, : model.n] = np.sqrt(stds[rows, : model.n] ** 2 + added)
+    return values, stds, forward.codes
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #several
 def _likely(kalman: Any, stream: Stream, log: tuple) -> list[tuple[Stream, float]]:
