@@ -137,3 +137,8 @@ class BackwardPass:
         out = np.empty_like(arrays[0])
         self._instance.run(n_rows=len(out), places=[*map(address, [*arrays, out])])
         return out
+
+    def news(self) -> tuple[np.ndarray, np.ndarray]:
+        """μ and Σ of the belief before the rows so far."""
+        mu, sigma = (self._instance.fields[name] for name in ("mu", "sigma"))
+        return mu[: len(sigma)].copy(), sigma[:, : len(sigma)].copy()

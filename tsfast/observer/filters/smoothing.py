@@ -18,6 +18,8 @@ from ..core import with_first
 from ..estimates import Estimates, wrapped
 from .backward import BackwardPass, Chain
 from .machine import Tape
+from .unscented import joint_root
+from .waking import slack_prior
 from ..journal import Stream
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #result
@@ -63,6 +65,10 @@ def _chain(tape: Tape) -> tuple[Chain, Any]:
 _BLOCK_BYTES, _KEPT_BYTES = 2**22, 2**28
 
 
+def _woken(kalman: Any, stream: Stream) -> np.ndarray:
+    return stream.memory.watch[0, len(kalman.sensor_names) :] > 0
+
+
 class _Forward:
     """The filter's way through a log, from a stream with one belief."""
 
@@ -77,24 +83,24 @@ class _Forward:
             stream, tape = self._tape(start, rows, keep)
             self.codes[rows], self.widening[rows] = tape.codes, tape.widening
             self.log_likelihood += _log_likelihood(tape, kalman.gate or 0.0)
-            self._blocks.append((start, rows, self._notes(tape) if keep else None))
+            self._blocks.append((start, rows, self._notes(start, stream, tape) if keep else None))
         self.end = stream
 
     def _tape(self, start: Stream, rows: slice, beliefs: bool) -> tuple[Stream, Tape]:
         return self.kalman.tape(start, *(v[rows] for v in self.log), beliefs=beliefs)
 
-    def _notes(self, tape: Tape) -> tuple[Any, ...]:
-        """The chain, its rows of the log, and the variance that the filter adds to its beliefs'."""
-        own = self.kalman.describe(tape.carried)[1][:, : tape.std.shape[1]]
-        return *_chain(tape), (tape.std**2 - (tape.widening[:, None] * own) ** 2).clip(0)
+    def _notes(self, start: Stream, end: Stream, tape: Tape) -> tuple[Any, ...]:
+        changed = tape.jumped.cumsum()[:, None] > 0
+        woken = np.where(changed, _woken(self.kalman, end), _woken(self.kalman, start))
+        return *_chain(tape), woken, tape.std * tape.stranded[:, None]
 
-    def back(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """For each block, the last first: its rows, its smoothed beliefs and that variance."""
-        backward = BackwardPass(self.kalman.model.size)
+    def back(self, backward: BackwardPass) -> Iterator[tuple[slice, Any, Any, Any]]:
+        """For each block, the last first: its rows, its smoothed beliefs, which entries of the
+        allowance were awake, and the filter's error bars where its solver failed."""
         while self._blocks:
             start, rows, notes = self._blocks.pop()
-            chain, own, added = notes or self._notes(self._tape(start, rows, True)[1])
-            yield rows, backward(chain)[own], added
+            chain, own, *rest = notes or self._notes(start, *self._tape(start, rows, True))
+            yield rows, backward(chain)[own], rest[0], rest[1]
 
 
 def _log_likelihood(tape: Tape, gate: float) -> float:
@@ -102,42 +108,99 @@ def _log_likelihood(tape: Tape, gate: float) -> float:
     aside = ~tape.used & np.isfinite(tape.innovation)
     return tape.log_likelihood.sum() - (gate**2 / 2 + np.log(tape.expected_std[aside])).sum()
 
-# %% ../../../nbs/observer/filters/smoothing.ipynb #woken
-def _best_forward(kalman: Any, stream: Stream, log: tuple) -> _Forward:
-    first, allowance, n_sensors = _Forward(kalman, stream, log), kalman.allowance, log[0].shape[1]
-    before, after = (s.memory.watch[0, n_sensors:] > 0 for s in (stream, first.end))
-    if not (woken := after & ~before).any():
-        return first
-    wary, beliefs, entries = copy.copy(kalman), stream.memory.beliefs.copy(), np.flatnonzero(woken)
-    wary.allowance = replace(allowance, dormant=np.array(allowance.dormant) & ~woken)
-    beliefs[0, 1 + entries, entries] = np.array(allowance.std)[woken]
-    second = _Forward(wary, stream._replace(memory=stream.memory._replace(beliefs=beliefs)), log)
-    if second.log_likelihood <= first.log_likelihood:
-        return first
-    settled = np.median(first.widening[-_NOTICE * 10 :])
-    second.codes, second.widening = first.codes, np.maximum(second.widening, settled)
-    return second
+# %% ../../../nbs/observer/filters/smoothing.ipynb #7ac5aaf4
+def _unseen_variance(kalman: Any, beliefs: np.ndarray, woken: np.ndarray) -> Any:
+    """What the dormant entries add, [time, state and parameter]."""
+    allowance, (mean, root), step = kalman.allowance, slack_prior(kalman.allowance), 1e-5
+    if not (asleep := np.array(allowance.dormant, bool) & ~woken).any():
+        return 0.0
+    z, roots, entries = beliefs[:, :1], beliefs[:, 1:], slice(len(allowance))
+    variance = (roots[:, entries] ** 2).sum(2)
+    learned = (1 / variance - np.diag(root) ** -2).clip(0)
+    opened = 1 / (learned + np.array(allowance.std) ** -2)
+    shift = (z[:, 0, entries] - mean) * (opened / variance - 1)
+    reach = asleep * np.sqrt((opened - variance).clip(0) + shift**2) / variance
+    moves = reach[..., None] * (roots[:, entries] @ roots.swapaxes(1, 2))
+    values = kalman.model.decode(np.concatenate([z, z + step * moves], 1))
+    return (np.nan_to_num(values[:, 1:] - values[:, :1]) ** 2).max(1) / step**2
 
-# %% ../../../nbs/observer/filters/smoothing.ipynb #one
+# %% ../../../nbs/observer/filters/smoothing.ipynb #458e41da
 _NOTICE = 50  # rows
 
 
-def _one_belief(kalman: Any, stream: Stream, log: tuple) -> tuple[np.ndarray, ...]:
-    """The states, parameters and declared coordinates [time, value], their stds, and the codes."""
-    model, forward, first = kalman.model, _best_forward(kalman, stream, log), len(kalman.allowance)
-    coded, own = (
-        slice(first, first + model.n * kalman.system.declares_coordinates),
-        len(model.names),
+class _Pass:
+    """`values` and `stds` hold the states, the tracked parameters and any declared coordinates."""
+
+    def __init__(self, kalman: Any, stream: Stream, log: tuple) -> None:
+        model, first, n = kalman.model, len(kalman.allowance), kalman.model.n
+        coded, own = slice(first, first + n * kalman.system.declares_coordinates), len(model.names)
+        self.forward, backward = _Forward(kalman, stream, log), BackwardPass(model.size)
+        self.values, self.stds = values, stds = np.empty((2, len(log[0]), own + coded.stop - first))
+        widening = maximum_filter1d(self.forward.widening, 2 * _NOTICE + 1)[:, None]
+        floor = [kalman.allowance.floor.get(name, 0.0) for name in kalman.state_names]
+        for rows, beliefs, woken, least in self.forward.back(backward):
+            values[rows, :own], std = kalman.describe(beliefs)
+            values[rows, own:] = beliefs[:, 0, coded]
+            stds[rows, :own] = np.sqrt(std**2 + _unseen_variance(kalman, beliefs, woken))
+            stds[rows, own:] = np.linalg.norm(beliefs[:, 1:][:, coded], axis=2)
+            stds[rows] *= widening[rows]
+            stds[rows, :n] = np.maximum(np.hypot(stds[rows, :n], floor), least)
+        self.news = backward.news()  # about the belief at the start
+
+# %% ../../../nbs/observer/filters/smoothing.ipynb #556c253d
+_SHARE = 0.05
+
+
+def _informed(news: tuple[np.ndarray, np.ndarray], share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and a root of ξ, given this share of the information in `news`."""
+    variances, axes = np.linalg.eigh(news[1])
+    variances = variances.clip(1e-14, 1)
+    total = variances + share * (1 - variances)
+    return axes @ (share * (news[0] @ axes) / total), axes * np.sqrt(variances / total)
+
+
+def _with_belief(stream: Stream, belief: np.ndarray) -> Stream:
+    return stream._replace(memory=stream.memory._replace(beliefs=belief[None]))
+
+
+def _from_a_better_start(kalman: Any, stream: Stream, log: tuple, first: _Pass) -> _Pass:
+    (mean, *rows), (shift, narrowing) = stream.memory.beliefs[0], _informed(first.news, _SHARE)
+    root = np.array(rows)
+    own = joint_root(root @ narrowing)
+    second = _Pass(kalman, _with_belief(stream, np.vstack([mean + root @ shift, own])), log)
+    expected, spread = _informed(first.news, 1 + _SHARE)
+    miss = abs(root @ (shift - expected) + own @ second.news[0])
+    bent = (miss > 0.5 * np.linalg.norm(root @ spread, axis=1) + 1e-9 * abs(mean)).any()
+    return second if bent else first
+
+# %% ../../../nbs/observer/filters/smoothing.ipynb #e9485fee
+def _with_the_fault(kalman: Any, stream: Stream, log: tuple, first: _Pass, woken: Any) -> _Pass:
+    allowance, wary, belief = kalman.allowance, copy.copy(kalman), stream.memory.beliefs[0].copy()
+    drifts = woken & [kind == "sensor" for kind, _ in allowance.entries]
+    last = first.forward.end.memory.beliefs[0, 0, : len(allowance)]
+    mean, entries = np.where(woken & ~drifts, last, allowance.mean), np.flatnonzero(drifts)
+
+    wary.allowance = replace(
+        allowance,
+        dormant=np.array(allowance.dormant) & ~drifts,
+        mean=mean,
     )
-    values, stds = np.empty((2, len(log[0]), own + coded.stop - first))
-    widening = maximum_filter1d(forward.widening, 2 * _NOTICE + 1)[:, None]
-    for rows, beliefs, added in forward.back():
-        values[rows, :own], stds[rows, :own] = kalman.describe(beliefs)
-        values[rows, own:] = beliefs[:, 0, coded]
-        stds[rows, own:] = np.linalg.norm(beliefs[:, 1:][:, coded], axis=2)
-        stds[rows] *= widening[rows]
-        stds[rows, : model.n] = np.sqrt(stds[rows, : model.n] ** 2 + added)
-    return values, stds, forward.codes
+    belief[0, : len(mean)] += mean - allowance.mean
+    belief[1 + entries, entries] = np.array(allowance.std)[entries]
+    second = _Pass(wary, _with_belief(stream, belief), log)
+    np.maximum(second.stds, first.stds, out=second.stds)
+    return second
+
+
+def _one_belief(kalman: Any, stream: Stream, log: tuple) -> tuple[np.ndarray, ...]:
+    """The values and stds of the better pass, and the codes of the filter's own run."""
+    first = _Pass(kalman, stream, log)
+    if (woken := _woken(kalman, first.forward.end) & ~_woken(kalman, stream)).any():
+        second = _with_the_fault(kalman, stream, log, first, woken)
+    else:
+        second = _from_a_better_start(kalman, stream, log, first)
+    best = max(first, second, key=lambda found: found.forward.log_likelihood)
+    return best.values, best.stds, first.forward.codes
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #several
 def _likely(kalman: Any, stream: Stream, log: tuple) -> list[tuple[Stream, float]]:
