@@ -94,13 +94,13 @@ class _Forward:
         woken = np.where(changed, _woken(self.kalman, end), _woken(self.kalman, start))
         return *_chain(tape), woken, tape.std * tape.stranded[:, None]
 
-    def back(self, backward: BackwardPass) -> Iterator[tuple[slice, Any, Any, Any]]:
-        """For each block, the last first: its rows, its smoothed beliefs, which entries of the
-        allowance were awake, and the filter's error bars where its solver failed."""
+    def back(self, backward: BackwardPass) -> Iterator[tuple[Any, ...]]:
+        """For each block, the last first: its rows, its smoothed and its filtered beliefs, which
+        entries of the allowance were awake, and the filter's error bars where its solver failed."""
         while self._blocks:
             start, rows, notes = self._blocks.pop()
             chain, own, *rest = notes or self._notes(start, *self._tape(start, rows, True))
-            yield rows, backward(chain)[own], rest[0], rest[1]
+            yield rows, backward(chain)[own], chain.posterior[own], *rest
 
 
 def _log_likelihood(tape: Tape, gate: float) -> float:
@@ -113,7 +113,7 @@ def _unseen_variance(kalman: Any, beliefs: np.ndarray, woken: np.ndarray) -> Any
     """What the dormant entries add, [time, state and parameter]."""
     allowance, (mean, root), step = kalman.allowance, slack_prior(kalman.allowance), 1e-5
     if not (asleep := np.array(allowance.dormant, bool) & ~woken).any():
-        return 0.0
+        return np.zeros((len(beliefs), len(kalman.model.names)))
     z, roots, entries = beliefs[:, :1], beliefs[:, 1:], slice(len(allowance))
     variance = (roots[:, entries] ** 2).sum(2)
     learned = (1 / variance - np.diag(root) ** -2).clip(0)
@@ -138,10 +138,13 @@ class _Pass:
         self.values, self.stds = values, stds = np.empty((2, len(log[0]), own + coded.stop - first))
         widening = maximum_filter1d(self.forward.widening, 2 * _NOTICE + 1)[:, None]
         floor = [kalman.allowance.floor.get(name, 0.0) for name in kalman.state_names]
-        for rows, beliefs, woken, least in self.forward.back(backward):
+        later = np.zeros((1, own))  # the most that was left open at any later row
+        for rows, beliefs, filtered, woken, least in self.forward.back(backward):
+            unseen, at_the_time = (_unseen_variance(kalman, v, woken) for v in (beliefs, filtered))
+            later = np.maximum(np.maximum.accumulate(unseen[::-1])[::-1], later[0])
             values[rows, :own], std = kalman.describe(beliefs)
             values[rows, own:] = beliefs[:, 0, coded]
-            stds[rows, :own] = np.sqrt(std**2 + _unseen_variance(kalman, beliefs, woken))
+            stds[rows, :own] = np.sqrt(std**2 + np.maximum(unseen, np.minimum(at_the_time, later)))
             stds[rows, own:] = np.linalg.norm(beliefs[:, 1:][:, coded], axis=2)
             stds[rows] *= widening[rows]
             stds[rows, :n] = np.maximum(np.hypot(stds[rows, :n], floor), least)
@@ -174,7 +177,9 @@ def _from_a_better_start(kalman: Any, stream: Stream, log: tuple, first: _Pass) 
     return second if bent else first
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #e9485fee
-def _with_the_fault(kalman: Any, stream: Stream, log: tuple, first: _Pass, woken: Any) -> _Pass:
+def _with_the_fault(kalman: Any, stream: Stream, log: tuple, first: _Pass) -> _Pass:
+    if not (woken := _woken(kalman, first.forward.end) & ~_woken(kalman, stream)).any():
+        return first
     allowance, wary, belief = kalman.allowance, copy.copy(kalman), stream.memory.beliefs[0].copy()
     drifts = woken & [kind == "sensor" for kind, _ in allowance.entries]
     last = first.forward.end.memory.beliefs[0, 0, : len(allowance)]
@@ -188,19 +193,20 @@ def _with_the_fault(kalman: Any, stream: Stream, log: tuple, first: _Pass, woken
     belief[0, : len(mean)] += mean - allowance.mean
     belief[1 + entries, entries] = np.array(allowance.std)[entries]
     second = _Pass(wary, _with_belief(stream, belief), log)
-    np.maximum(second.stds, first.stds, out=second.stds)
+    widening = first.forward.widening
+    settled = np.maximum(np.median(widening[-10 * _NOTICE :]) / widening, 1)
+    np.maximum(second.stds, first.stds * settled[:, None], out=second.stds)
     return second
 
 
 def _one_belief(kalman: Any, stream: Stream, log: tuple) -> tuple[np.ndarray, ...]:
-    """The values and stds of the better pass, and the codes of the filter's own run."""
-    first = _Pass(kalman, stream, log)
-    if (woken := _woken(kalman, first.forward.end) & ~_woken(kalman, stream)).any():
-        second = _with_the_fault(kalman, stream, log, first, woken)
-    else:
-        second = _from_a_better_start(kalman, stream, log, first)
-    best = max(first, second, key=lambda found: found.forward.log_likelihood)
-    return best.values, best.stds, first.forward.codes
+    """The values and stds of the best pass, and the codes of the filter's own run."""
+    best = _Pass(kalman, stream, log)
+    codes = best.forward.codes
+    for again in (_from_a_better_start, _with_the_fault):
+        tried = again(kalman, stream, log, best)
+        best = tried if tried.forward.log_likelihood > best.forward.log_likelihood else best
+    return best.values, best.stds, codes
 
 # %% ../../../nbs/observer/filters/smoothing.ipynb #several
 def _likely(kalman: Any, stream: Stream, log: tuple) -> list[tuple[Stream, float]]:
