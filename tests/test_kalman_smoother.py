@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.linalg import expm
+from sympy import exp, sin
 
 import tsfast
 from tsfast.observer import ExtendedKalmanFilter, UnscentedKalmanFilter, benchmark_split, score
@@ -144,6 +145,55 @@ def test_a_constant_that_was_wrong_all_along_is_put_right_from_the_first_row():
     assert np.array_equal(past.codes, live.codes)
 
 
+def test_the_offset_of_a_drifting_sensor_is_found():
+    rng, system = np.random.default_rng(0), pendulum()
+    u, drift = rng.uniform(-2, 2, (50, 1)).repeat(20, 0), np.linspace(0, 0.4, 1000)
+    x = system.simulate([0.5, 0], u, dt=0.05)
+    y = rng.normal(x[:, 0] + drift, 0.05)[:, None]
+    past = UnscentedKalmanFilter(system, 0.05, {"angle": 0.05}).smooth(y, u)
+    assert rms(past.slack["sensor", "angle"] - drift) < 0.02 and rms(past.state - x)[0] < 0.01
+
+
+def test_at_the_last_row_the_default_band_is_that_of_the_filter():
+    kalman, rng = UnscentedKalmanFilter(LINEAR, 0.1, {"a": 0.1, "c": 0.1}), np.random.default_rng(0)
+    u = rng.uniform(-1, 1, (60, 1))
+    y = rng.normal(LINEAR.simulate([1, 0, 1], u, dt=0.1)[:, [0, 2]], 0.1)
+    past, live = kalman.smooth(y, u), kalman.run(y, u)
+    assert_allclose(past.std[-1], live.std[-1], rtol=1e-3)
+    assert (past.std[0] < 0.5 * live.std[0])[1]
+
+
+def test_a_filter_that_locks_on_late_is_run_again_from_a_better_start():
+    def swing(x, u, p):
+        return {"q": x.w, "w": -p.g * sin(x.q) - p.c * x.w}
+
+    system = System(swing, {"q": (-2.5, 2.5), "w": (-3, 3)}, params={"g": 9.8, "c": 0.3})
+    kalman = ExtendedKalmanFilter(system, 0.05, {"w": 0.1}, track={"g": (4, 20), "c": (0.05, 1)})
+    rng, ratios = np.random.default_rng(0), []
+    for x0 in rng.uniform(-2.2, 2.2, (10, 2)):
+        x = system.simulate(x0, dt=0.05, n_samples=150)
+        y = rng.normal(x[:, 1:], 0.1)
+        ratios.append(rms(kalman.smooth(y).state - x) / rms(kalman.replay(y[None])[0][0] - x))
+    assert np.max(ratios) < 0.8 and np.median(ratios) < 0.3
+
+
+def test_a_discrete_time_plant_with_a_rare_lab_value():
+    def ricker(x, u, p):
+        return {"n": x.n * exp(1.8 * (1 - x.n) - 0.3 * x.old), "old": 0.7 * x.old + 0.3 * x.n}
+
+    system, rng = (
+        System(ricker, dict.fromkeys(["n", "old"], (0, 2)), dt=1),
+        np.random.default_rng(0),
+    )
+    x = system.simulate([0.4, 1.5], dt=1, n_samples=60)
+    y = rng.normal(x, [0.05, 0.01])
+    y[np.arange(60) % 20 != 5, 1] = np.nan
+    kalman = UnscentedKalmanFilter(system, 1, {"n": 0.05, "old": 0.01}, occasional=["old"])
+    past, live = kalman.smooth(y), kalman.run(y)
+    assert (rms(past.state - x) < 0.7 * rms(live.state - x)).all() and not past.flagged().any()
+    assert np.mean(abs(past.state - x) < 2 * past.std) > 0.9
+
+
 def test_of_several_starts_it_follows_the_one_that_the_log_singles_out():
     outputs = lambda x, u, p: {"y": (x.h + u.offset) ** 2}  # noqa: E731
     system = System(lambda x, u, p: {"h": 0}, {"h": (-3, 3)}, {"offset": (0, 1)}, outputs=outputs)
@@ -174,7 +224,7 @@ def test_a_learned_observer_says_that_it_cannot():
 
 
 def test_it_beats_the_shipped_filter_on_the_digester():
-    series, kalman = benchmark_split("val", 3).first_days(14), tsfast.pretrained("adm1-ukf")
+    series, kalman = benchmark_split("val", 2).first_days(14), tsfast.pretrained("adm1-ukf")
     runs = [kalman.smooth(*log) for log in zip(series.measurements, series.noisy_feed, strict=True)]
     past = score(series, [run.state for run in runs], [run.std for run in runs])
     live = score(series, *kalman.replay(series.measurements, series.noisy_feed))

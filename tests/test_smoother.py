@@ -6,8 +6,9 @@ import torch
 from numpy.testing import assert_allclose
 from sympy import exp, log
 
-from tsfast.observer import PinnSmoother, benchmark_split, score
-from tsfast.systems import Coordinates, System, adm1, operating_point
+import tsfast
+from tsfast.observer import PinnSmoother, benchmark_split, nominal_model, score
+from tsfast.systems import Coordinates, System, adm1, operating_point, pendulum
 
 PLANT = adm1("pyadm1ode")
 NOISE = {"Q_gas": 50, "Q_ch4": 35, "Q_co2": 30, "pH": 0.02, "TS": 0.2}
@@ -31,7 +32,7 @@ def small(**options):
 
 @pytest.fixture(scope="module")
 def series():
-    return benchmark_split("val", 1).first_days(30)
+    return benchmark_split("val", 3)[2].first_days(20)
 
 
 @pytest.mark.parametrize("options", [{}, {"dtype": torch.float32}, CUDA])
@@ -73,14 +74,14 @@ def test_the_default_band_holds_the_truth_also_in_a_forecast():
     assert estimate.std[:, 0].max() < 0.5  # the noise of one reading
 
 
-def test_beats_doing_nothing_on_the_digester_with_a_sane_ph(series):
+def test_beats_the_model_without_sensors_on_a_digester_far_from_its_prior(series):
     prior, y, u = operating_point(PLANT), series.measurements[0, ::4], series.noisy_feed[0, ::4]
     smoother = PinnSmoother(PLANT, NOISE, prior, seed=0)
-    smoother.fit(series.time[::4], y, 0, 30, n_collocation=60, epochs=30, u=u)
+    smoother.fit(series.time[::4], y, 0, 20, n_collocation=60, epochs=30, u=u)
     estimate = smoother.estimate(series.time)
     ours = score(series, estimate.state[None], estimate.std[None])
-    assert ours.overall < 0.7 * score(series, np.broadcast_to(prior, series.states.shape)).overall
-    assert ours.ph_rms < 0.02
+    assert ours.overall < 0.7 * score(series, nominal_model(series)).overall
+    assert ours.ph_rms < 0.02 and ours.coverage > 0.85
 
 
 def test_a_positive_state_leaves_a_prior_of_zero_and_stays_above_it():
@@ -116,6 +117,39 @@ def test_coordinates_in_units_of_their_own_need_no_settings():
     truth = np.c_[READINGS, 1e-5 * (READINGS - 300) / 0.99]
     error = (smoother.estimate(TIME).state - truth)[2:]  # no reading shows where `trace` starts
     assert (abs(error).max(0) < [0.5, 1e-5]).all()
+
+
+@pytest.mark.parametrize("w2, drift", [(12.5, 0), (9.81, 0.5)])
+def test_the_network_does_not_undo_what_the_filter_found_wrong(w2, drift):
+    rng, time = np.random.default_rng(0), np.arange(600) * 0.05
+    u = rng.uniform(-2, 2, (30, 1)).repeat(20, 0)
+    x = pendulum().simulate([0.5, 0], u, dt=0.05, params={"w2": w2})
+    smoother = PinnSmoother(pendulum(), {"angle": 0.05}, [0, 0], hidden_layers=(16, 16), seed=0)
+    history = smoother.fit(time, rng.normal(x[:, 0] + drift * time / 30, 0.05), 0, 30, u=u)
+    estimate = smoother.estimate(time)
+    assert history["data"][0] < 1.2 and history["phys"][0] < 0.1
+    assert np.sqrt(np.mean((estimate.state - x)[:, 0] ** 2)) < 0.01
+    assert estimate.flagged().any() == bool(drift)
+
+
+def test_the_readings_of_a_turning_angle_may_wrap():
+    rng = np.random.default_rng(0)
+    time = 1e4 + rng.uniform(0.02, 0.06, 150).cumsum()
+    x = pendulum().simulate([0.5, 9], np.ones((150, 1)), t=time)
+    y = (rng.normal(x[:, 0], 0.05) + np.pi) % (2 * np.pi) - np.pi
+    smoother = PinnSmoother(pendulum(), {"angle": 0.05}, [0, 8], hidden_layers=(16, 16), seed=0)
+    smoother.fit(time, y, time[0], time[-1], epochs=30, u=1.0)
+    assert x[:, 0].max() > 4 * np.pi and abs(smoother.estimate(time).state - x)[:, 0].max() < 0.05
+
+
+def test_what_it_cannot_do_is_refused_by_name():
+    states = {"h": (0, 1)}
+    with pytest.raises(ValueError, match="PINN smoother needs differential equations"):
+        PinnSmoother(System(lambda x, u, p: {"h": x.h / 2}, states, dt=1), {"h": 0.1}, [0])
+    with pytest.raises(ValueError, match="PINN smoother needs equations that do not read tsfast.t"):
+        PinnSmoother(System(lambda x, u, p: {"h": tsfast.t}, states), {"h": 0.1}, [0])
+    with pytest.raises(ValueError, match="unknown name 'trak'"):
+        small(trak={})
 
 
 def test_it_takes_as_many_steps_as_asked():

@@ -29,17 +29,16 @@ class Smoothed(Estimates):
 
     params: dict[str, np.ndarray]  # the tracked parameters, each [time]
     params_std: dict[str, np.ndarray]
+    slack: dict[tuple[str, str], np.ndarray] = field(repr=False)  # the allowance's entries, [time]
     z: np.ndarray = field(repr=False)  # [time, n_states], the states in the filter's coordinates
     z_std: np.ndarray = field(repr=False)
 
     def __getitem__(self, k: Any) -> Any:
         if isinstance(k, int | np.integer):
             return super().__getitem__(k)
-        params, stds = (
-            {name: v[k] for name, v in d.items()} for d in (self.params, self.params_std)
-        )
-        own: Any = {"params": params, "params_std": stds, "z": self.z[k], "z_std": self.z_std[k]}
-        return replace(super().__getitem__(k), **own)
+        dicts = {key: getattr(self, key) for key in ("params", "params_std", "slack")}
+        own: Any = {key: {name: v[k] for name, v in d.items()} for key, d in dicts.items()}
+        return replace(super().__getitem__(k), z=self.z[k], z_std=self.z_std[k], **own)
 
     def __add__(self, other: Any) -> Any:
         return [*self, *other]
@@ -129,13 +128,13 @@ _NOTICE = 50  # rows
 
 
 class _Pass:
-    """`values` and `stds` hold the states, the tracked parameters and any declared coordinates."""
+    """`values` and `stds` hold the states, the tracked parameters, the slack, and any coordinates."""
 
     def __init__(self, kalman: Any, stream: Stream, log: tuple) -> None:
-        model, first, n = kalman.model, len(kalman.allowance), kalman.model.n
-        coded, own = slice(first, first + n * kalman.system.declares_coordinates), len(model.names)
+        model, n, own = kalman.model, kalman.model.n, len(kalman.model.names)
+        coded = slice(len(kalman.allowance) + n * kalman.system.declares_coordinates)
         self.forward, backward = _Forward(kalman, stream, log), BackwardPass(model.size)
-        self.values, self.stds = values, stds = np.empty((2, len(log[0]), own + coded.stop - first))
+        self.values, self.stds = values, stds = np.empty((2, len(log[0]), own + coded.stop))
         widening = maximum_filter1d(self.forward.widening, 2 * _NOTICE + 1)[:, None]
         floor = [kalman.allowance.floor.get(name, 0.0) for name in kalman.state_names]
         later = np.zeros((1, own))  # the most that was left open at any later row
@@ -249,4 +248,5 @@ def smooth_from(
         codes=codes, channels=kalman.screen.channels, finetuned=np.zeros(len(y), bool)
     )
     own: Any = dict(params=params, params_std=params_std, z=values[:, z], z_std=stds[:, z])
+    own["slack"] = dict(zip(kalman.allowance.entries, values.T[n + len(names) :], strict=False))
     return Smoothed(time, values[:, :n], stds[:, :n], kalman.domain, **flags, **own)

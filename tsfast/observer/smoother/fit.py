@@ -8,6 +8,7 @@ __all__ = ['PinnSmoother']
 # %% ../../../nbs/observer/smoother/fit.ipynb #imports
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ...arrays import as_array, as_channels, count, interval, positive
+from ...arrays import as_array, as_channels, count, interval, known_names, positive
 from ...models import seeded
-from ..estimates import TrajectoryEstimate
+from ..estimates import Estimates
+from ..filters.kalman import KalmanFilter
+from ..filters.priors import prior_at
 from ..filters.ukf import UnscentedKalmanFilter
+from ..filters.unscented import Gaussian
 from ..screening import screen_for, with_sensors
 from .loss import WindowLoss
 from .network import TrajectoryNetwork
@@ -57,24 +61,38 @@ def _scale(system: System, x_prior: np.ndarray, x_scale: Any) -> np.ndarray:
         raise ValueError(f"x_scale must be positive, got {scale.min():g}")
     return scale
 
+# %% ../../../nbs/observer/smoother/fit.ipynb #45e36224
+def _start_options(system: System, x_prior: Any, x_scale: Any, weight: float) -> dict[str, Any]:
+    """The filter's `x0` and `P0`, or neither if the scenarios are to have a say."""
+    own_scale = x_scale is not None and not system.declares_coordinates
+    if system.scenarios and weight <= 1 and not own_scale:
+        return {}
+    unbounded = system.declares_coordinates and not system.scenarios  # nothing says where it can be
+    spread = x_scale if own_scale else system.coordinate_spread * (2 if unbounded else 1)
+    return {"x0": x_prior, "P0": spread**2 / max(weight, 0.01)}
 
-def _first_covariance(system: System, x_scale: Any, lambda_prior: float) -> np.ndarray | None:
-    """The filter's `P0`. Declared coordinates bring a spread of their own."""
-    if x_scale is None or system.declares_coordinates:
-        spread = system.coordinate_spread if system.declares_coordinates else None
-        x_scale = np.ptp(system.state_range, axis=1) / 4 if spread is None else spread
-        if lambda_prior == 1:
-            return None
-    return x_scale**2 / max(lambda_prior, 0.01)
+
+def _add_guess(kalman: UnscentedKalmanFilter, x_prior: np.ndarray) -> None:
+    vague, n = prior_at(kalman.model, x_prior, None), kalman.model.n
+    apart = [(prior.mean - vague.mean)[:n] / kalman.model.spread[:n] for prior in kalman.priors]
+    mean, root = kalman.priors[np.linalg.norm(apart, axis=1).argmin()]
+    kalman.priors = [Gaussian(np.append(vague.mean[:n], mean[n:]), root), vague, *kalman.priors]
+    kalman.reset()
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    taken = {"system", "dt", "noise_std", "x0", "P0", "hold", "settings"}
+    names = {*signature(KalmanFilter).parameters, *signature(UnscentedKalmanFilter).parameters}
+    known_names("the filter's options", options, sorted(names - taken))
 
 # %% ../../../nbs/observer/smoother/fit.ipynb #estimate
 @torch.no_grad()
-def _estimate(loss: WindowLoss, times: np.ndarray, n_passes: int, seed: int) -> TrajectoryEstimate:
+def _estimate(loss: WindowLoss, times: np.ndarray, n_passes: int, seed: int) -> Estimates:
     network, path, window = loss.network, loss.path, loss.path.window
     if times.ndim != 1 or not (abs(inside := window.within(times)) < 1 + 1e-6).all():
         start, end = window.span
         raise ValueError(f"times must be a list within the fitted window, {start:g} to {end:g}")
-    z, z_std, std, _ = path.at(times)
+    z, z_std, std = path.at(times)
     inside, z, z_std = map(network.tensor, (inside, z, z_std))
     state, on_path = (network.eval()(inside, z, reach)[0] for reach in (z_std, 0 * z_std))
     variance = (state - on_path) ** 2
@@ -83,7 +101,8 @@ def _estimate(loss: WindowLoss, times: np.ndarray, n_passes: int, seed: int) -> 
             passes = [network.train()(inside, z, z_std)[0] for _ in range(n_passes)]
         variance += torch.stack(passes).var(0)
     std = np.sqrt(std**2 + as_array("std", variance))
-    return TrajectoryEstimate(times, as_array("state", state), std, path.kalman.domain)
+    tuned = np.zeros(len(times), bool)
+    return path.kalman._estimates(times, as_array("state", state), std, path.codes(times), tuned)
 
 # %% ../../../nbs/observer/smoother/fit.ipynb #smoother
 class PinnSmoother:
@@ -109,7 +128,7 @@ class PinnSmoother:
         self._screen = screen_for(
             with_sensors(system, noise_std, options.get("expressions")), noise_std
         )
-        system.refuse_time("the smoother")
+        system.refuse_time("the PINN smoother")
         system.refuse_discrete("the PINN smoother")
         if not (0 <= dropout < 1 and 0 <= lambda_phys < np.inf and 0 <= lambda_prior < np.inf):
             raise ValueError(
@@ -119,8 +138,9 @@ class PinnSmoother:
         self.system, self.noise_std = system, dict(noise_std)
         self.x_prior = as_channels("x_prior", x_prior, system.state_names, "", finite=True)
         self.x_scale = _scale(system, self.x_prior, x_scale)
-        P0 = _first_covariance(system, None if x_scale is None else self.x_scale, lambda_prior)
-        self._options = {"x0": self.x_prior, "P0": P0} | options
+        _check_options(options)
+        given = None if x_scale is None else self.x_scale
+        self._options = _start_options(system, self.x_prior, given, lambda_prior) | options
         clip = None if res_clip is None else positive("res_clip", res_clip)
         self._weights = lambda_phys, lambda_prior, clip
         self._loss: WindowLoss | None = None
@@ -178,8 +198,8 @@ class PinnSmoother:
         self,
         times: ArrayLike,  # within the fitted window
         mc_samples: int = 1,  # dropout passes, whose scatter widens `std`
-    ) -> TrajectoryEstimate:
-        """The states at `times`."""
+    ) -> Estimates:
+        """The states at `times`, with their error bars and flags."""
         times, n_passes = np.atleast_1d(as_array("times", times)), count("mc_samples", mc_samples)
         return _estimate(self._fitted(), times, n_passes, self.seed)
 
@@ -189,7 +209,10 @@ class PinnSmoother:
         return self._loss
 
     def _filter(self, dt: float, hold: str) -> UnscentedKalmanFilter:
-        return UnscentedKalmanFilter(self.system, dt, self.noise_std, hold=hold, **self._options)
+        kalman = UnscentedKalmanFilter(self.system, dt, self.noise_std, hold=hold, **self._options)
+        if "x0" not in self._options:
+            _add_guess(kalman, self.x_prior)
+        return kalman
 
     def _train(self, path: Path, epochs: int, lr: float, clip: Any, verbose: bool) -> dict:
         network, steps = self.network.on_path(), count("epochs", epochs)

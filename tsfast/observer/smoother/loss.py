@@ -47,9 +47,14 @@ class WindowLoss:
         self.y, self.noise = tensor(y[read]), tensor(screen.sensor_noise(np.nan_to_num(y[read])))
         self.columns = [system.output_names.index(name) for name in screen.sensor_names]
         self.turn = tensor(2 * np.pi * np.isin(screen.sensor_names, system.angle_outputs))
-        self.rhs = CompiledGraph(system, system.rhs_graph, window.input_at(grid), path.at(grid)[3])
-        params = path.at(times[2])[3]
-        self.observe = CompiledGraph(system, system.output_graph, window.u[read], params)
+        self.y = self.y - tensor(path.slack("sensor", screen.sensor_names, times[2]))
+        self.extra_rates = tensor(path.slack("rate", system.state_names, grid))
+        self.rhs = CompiledGraph(
+            system, system.rhs_graph, *path.corrected(grid, window.input_at(grid))
+        )
+        self.observe = CompiledGraph(
+            system, system.output_graph, *path.corrected(times[2], window.u[read])
+        )
         start = self.network.eval()(*self.points)[0][: len(grid)]
         J = self.rhs.linearise(start)[1] * torch.tensor(self.x_scale / self.x_scale[:, None])
         W = residual_weights(J.nan_to_num(0, 0, 0), 1 / np.ptp(window.span))
@@ -61,7 +66,7 @@ class WindowLoss:
         misses = self.observe(x)[:, self.columns] - self.y
         misses = misses - self.turn * (misses.detach() / (2 * np.pi)).round()
         middle, slope = (before + after) / 2, (after - before) / (2 * self.half_step)
-        residual = self.W @ (slope - self.rhs(middle))[..., None]
+        residual = self.W @ (slope - self.rhs(middle) - self.extra_rates)[..., None]
         return {
             "data": penalty((misses / self.noise)[self.y.isfinite()], self.res_clip).mean(),
             "phys": self.lambda_phys * penalty(residual, self.res_clip).mean(),

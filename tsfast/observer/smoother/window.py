@@ -6,6 +6,7 @@
 __all__ = ['Window', 'Path']
 
 # %% ../../../nbs/observer/smoother/window.ipynb #imports
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.interpolate import Akima1DInterpolator
 
 from ...arrays import as_array, as_channels, count, require_finite
+from ..estimates import BITS
 from ..filters.smoothing import smooth_from
 from ..journal import Stream
 from ..screening import Screen
@@ -85,16 +87,39 @@ class Path:
         u = kalman.screen.inputs(window.u, "time")
         past = smooth_from(kalman, stream, window.y, u, window.gaps(since))
         distinct = np.diff(window.times, prepend=-np.inf) > 1e-6 * window.dt
-        self._names, self._times = list(past.params), window.times[distinct]
+        self._found: dict[Any, np.ndarray] = {**past.params, **past.slack}
+        self._times = window.times[distinct]
         self._mean = Akima1DInterpolator(self._times, past.z[distinct])
-        self._rest = np.c_[past.z_std, past.std, *past.params.values()][distinct]
+        self._stds = np.c_[past.z_std, past.std][distinct]
+        self._codes = past.codes[distinct] & BITS["out_of_distribution"]
 
-    def at(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        """The coordinates [time, n], their std, the states' std, and the constants by name."""
-        z = self._mean(times, extrapolate=True)
-        rest = np.array([np.interp(times, self._times, column) for column in self._rest.T])
-        z_std, std, params = np.split(rest, [z.shape[1], 2 * z.shape[1]])
-        return z, z_std.T, std.T, dict(zip(self._names, params, strict=True))
+    def at(self, times: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The coordinates [time, n], their std, and the states' std."""
+        stds = np.array([np.interp(times, self._times, column) for column in self._stds.T])
+        return self._mean(times, extrapolate=True), *np.hsplit(stds.T, 2)
+
+    def slack(self, kind: str, names: Sequence[str], times: np.ndarray) -> np.ndarray:
+        """The errors of one kind that the filter's allowance found, [time, name]."""
+        found = np.zeros((len(times), len(names)))
+        for i, name in enumerate(names):
+            if (kind, name) in self._found:
+                found[:, i] = np.interp(times, self.window.times, self._found[kind, name])
+        return found
+
+    def corrected(self, times: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """The inputs `u` and the parameters, as they are found to have been."""
+        system, names = self.kalman.system, self.kalman.system.constant_names
+        params = {
+            k: np.interp(times, self.window.times, self._found[k]) for k in self.kalman.model.track
+        }
+        for name, factor in zip(names, np.exp(self.slack("constant", names, times)).T, strict=True):
+            if ("constant", name) in self._found:
+                params[name] = params.get(name, system.params[name]) * factor
+        return u * np.exp(self.slack("input", system.input_names, times)), params
+
+    def codes(self, times: np.ndarray) -> np.ndarray:
+        """Which channels the filter doubted by then."""
+        return self._codes[(self._times.searchsorted(times, "right") - 1).clip(0)]
 
     def before(self, time: float) -> tuple[Stream, float]:
         """The filter's stream after the rows before `time`, and the time of the last of them."""
