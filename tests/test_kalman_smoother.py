@@ -179,7 +179,7 @@ def test_a_filter_that_locks_on_late_is_run_again_from_a_better_start():
 
 def test_a_discrete_time_plant_with_a_rare_lab_value():
     def ricker(x, u, p):
-        return {"n": x.n * exp(1.8 * (1 - x.n) - 0.3 * x.old), "old": 0.7 * x.old + 0.3 * x.n}
+        return {"n": x.n * exp(2.3 * (1 - x.n) - 0.3 * x.old), "old": 0.7 * x.old + 0.3 * x.n}
 
     system, rng = (
         System(ricker, dict.fromkeys(["n", "old"], (0, 2)), dt=1),

@@ -128,7 +128,7 @@ _NOTICE = 50  # rows
 
 
 class _Pass:
-    """`values` and `stds` hold the states, the tracked parameters, the slack, and any coordinates."""
+    """Its columns are the states, the tracked parameters, the slack, and any coordinates."""
 
     def __init__(self, kalman: Any, stream: Stream, log: tuple) -> None:
         model, n, own = kalman.model, kalman.model.n, len(kalman.model.names)
