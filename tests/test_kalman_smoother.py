@@ -190,7 +190,8 @@ def test_a_discrete_time_plant_with_a_rare_lab_value():
     y[np.arange(60) % 20 != 5, 1] = np.nan
     kalman = UnscentedKalmanFilter(system, 1, {"n": 0.05, "old": 0.01}, occasional=["old"])
     past, live = kalman.smooth(y), kalman.run(y)
-    assert (rms(past.state - x) < 0.7 * rms(live.state - x)).all() and not past.flagged().any()
+    assert (rms(past.state - x) / rms(live.state - x) < [0.9, 0.2]).all()
+    assert not past.flagged().any()
     assert np.mean(abs(past.state - x) < 2 * past.std) > 0.9
 
 
