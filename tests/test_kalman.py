@@ -214,8 +214,9 @@ def test_several_beliefs_are_weighed_by_bayes_rule():
     ukf.start_from(*((centre + 0.6 * np.array([[-1], [0], [1]]), None) for centre in (0, 3)))
     found = ukf.step(2.0)  # each expects its reading within 1, and moves 0.36 of the way
     assert_allclose([ukf.memory.origins, ukf.memory.log_odds], [[1, 0], [0, -1.5]])
-    assert_allclose(found.state, 2.64)
-    assert_allclose(found.std**2, 0.48**2 + (2.64 - 0.72) ** 2 / (1 + np.exp(1.5)))
+    chance = 1 / (1 + np.exp(1.5))  # of the lower one
+    assert_allclose([found.state, ukf.state], 2.64 - chance * (2.64 - 0.72))
+    assert_allclose(found.std**2, 0.48**2 + chance * (1 - chance) * (2.64 - 0.72) ** 2)
     ukf.run(np.random.default_rng(0).normal(3, 0.8, 100))
     assert_array_equal(ukf.memory.origins, [1])
 

@@ -52,6 +52,7 @@ def _plan(kf: "Belief", blind: bool) -> Plan:
         report=model.values(outputs=blind),
         report_angles=_places(wraps & blind, model.n),
         limited=model.values(outputs=bool(limited)).part(limited),
+        blends=len(kf.priors) > 1 and not system.angles,
         extended=kf.points is None,
         blind=blind,
     )
@@ -158,19 +159,23 @@ class Belief(Live):
     @property
     def state(self) -> np.ndarray:
         """The estimated state."""
-        return self.model.decode(self.memory.beliefs[0, 0])[: self.model.n]
+        return self._centre()[: self.model.n]
 
     @property
     def params(self) -> dict[str, float]:
         """The estimates of the tracked parameters."""
-        return self._tracked(self.model.decode(self.memory.beliefs[0, 0]))
+        return self._tracked(self._centre())
 
     @property
     def params_std(self) -> dict[str, float]:
         """Their standard deviations."""
         (values, stds), odds = self.describe(self.memory.beliefs), np.exp(self.memory.log_odds)
-        squares = odds @ (stds**2 + (values - values[0]) ** 2) / odds.sum()
+        squares = odds @ (stds**2 + (values - self._centre()) ** 2) / odds.sum()
         return self._tracked(squares**0.5 * self.memory.widening)
+
+    def _centre(self) -> np.ndarray:
+        odds = np.exp(self.memory.log_odds[: 1 if self.system.angles else None])
+        return odds @ self.model.decode(self.memory.beliefs[: len(odds), 0]) / odds.sum()
 
     def _tracked(self, values: np.ndarray) -> dict[str, float]:
         return dict(zip(self.model.track, values[self.model.n :].tolist(), strict=True))

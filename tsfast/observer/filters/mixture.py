@@ -73,11 +73,11 @@ def usual_drift(
 
 # %% ../../../nbs/observer/filters/mixture.ipynb #groups
 MAX_BELIEFS = 12
-_DIRECTIONS, _WORTH_A_BELIEF = 6, 0.03  # the second in log likelihood per scenario
+_DIRECTIONS, _WORTH_A_BELIEF = 6, 20.0  # the second in log likelihood of the whole sample
 
 
 def _refit(points: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
-    "The mean log likelihood after some rounds of EM, and the new `shares` [group, point]."
+    "The log likelihood after some rounds of EM, and the new `shares` [group, point]."
     for _ in range(15):
         weights = shares / shares.sum(1, keepdims=True)
         apart = points - (weights @ points)[:, None]
@@ -87,7 +87,7 @@ def _refit(points: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
         logs = np.log(shares.mean(1))[:, None] - misfit / 2
         total = logsumexp(logs, 0)
         shares = np.exp(logs - total) + 1e-12
-    return float(total.mean()), shares
+    return float(total.sum()), shares
 
 
 def _halved(points: np.ndarray, shares: np.ndarray, group: int) -> np.ndarray:

@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     report: Graph  # the states, and perhaps more
     report_angles: tuple[int, ...]  # those of its results that may wrap
     limited: Graph  # the values that have limits
+    blends: bool  # the estimate is the mean of several beliefs
     extended: bool  # tangents, not sigma points
     blind: bool = False  # no update, as in a forecast
 

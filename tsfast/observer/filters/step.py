@@ -42,6 +42,7 @@ def _report(work: Work, widening: Any, stranded: Any, state: Numbers, std: Numbe
     code, plan, n = work.code, work.plan, len(work.plan.report.results)
     cloud = cloud_for(code, work.size, plan.report, plan.extended)
     centres, sums, found = code.field(None, n), code.field(None, n), code.scalars(weights=0.0)
+    shifts = code.field(None, n)
     for b in work.each_belief():
         weight = exp(code, code.field("log_odds", plan.n_beliefs)[b]) if plan.n_beliefs > 1 else 1.0
         found.weights += weight
@@ -50,8 +51,14 @@ def _report(work: Work, widening: Any, stranded: Any, state: Numbers, std: Numbe
         for i in code.range(n):
             squares = weight * _squares(cloud, image, i, centres, b == 0, work)
             sums[i] = code.select(b == 0, squares, sums[i] + squares)
+            if plan.blends:
+                apart = weight * (image[i][cloud.centre] - centres[i])
+                shifts[i] = code.select(b == 0, 0.0, shifts[i] + apart)
     lowest, vague = code.field("lowest", n), code.field("vague", n)
     for i in code.range(n):
+        if plan.blends:
+            centres[i] += (shift := shifts[i] / found.weights)
+            sums[i] = code.max(sums[i] - shift * shifts[i], 0.0)
         squares, floor = widening * widening * sums[i] / found.weights, code.field("floor", n)[i]
         own = code.intrinsic("sqrt", code.fma(floor, floor, squares))
         state[i] = code.max(lowest[i], centres[i])
