@@ -1097,6 +1097,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'tsfast/observer/filters/belief.py'),
                                                 'tsfast.observer.filters.belief.Belief.P': ( 'observer/filters/belief.html#belief.p',
                                                                                              'tsfast/observer/filters/belief.py'),
+                                                'tsfast.observer.filters.belief.Belief._centre': ( 'observer/filters/belief.html#belief._centre',
+                                                                                                   'tsfast/observer/filters/belief.py'),
                                                 'tsfast.observer.filters.belief.Belief._machine': ( 'observer/filters/belief.html#belief._machine',
                                                                                                     'tsfast/observer/filters/belief.py'),
                                                 'tsfast.observer.filters.belief.Belief._tracked': ( 'observer/filters/belief.html#belief._tracked',

@@ -73,7 +73,7 @@ def usual_drift(
 
 # %% ../../../nbs/observer/filters/mixture.ipynb #groups
 MAX_BELIEFS = 12
-_DIRECTIONS, _WORTH_A_BELIEF = 6, 20.0  # the second in log likelihood of the whole sample
+_DIRECTIONS, _WORTH_A_BELIEF = 3, 20.0  # the second in log likelihood of the whole sample
 
 
 def _refit(points: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
