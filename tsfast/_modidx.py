@@ -1193,6 +1193,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'tsfast/observer/filters/kalman.py'),
                                                 'tsfast.observer.filters.kalman._predict': ( 'observer/filters/kalman.html#_predict',
                                                                                              'tsfast/observer/filters/kalman.py'),
+                                                'tsfast.observer.filters.kalman._unpacked': ( 'observer/filters/kalman.html#_unpacked',
+                                                                                              'tsfast/observer/filters/kalman.py'),
                                                 'tsfast.observer.filters.kalman._update': ( 'observer/filters/kalman.html#_update',
                                                                                             'tsfast/observer/filters/kalman.py'),
                                                 'tsfast.observer.filters.kalman._with_settings': ( 'observer/filters/kalman.html#_with_settings',

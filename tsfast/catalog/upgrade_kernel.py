@@ -27,6 +27,8 @@ def _filter(saved: Saved) -> None:
     tensors |= {name: torch.tensor(float(number)) for name, number in numbers.items()}
     tensors |= {"last_input": last.sum(0), "origins": torch.arange(count).double()}
     saved.config["allowance"] = {}
+    means, roots = tensors["priors"][:, 0], tensors["priors"][:, 1:]  # now a triangle is kept
+    tensors["priors"] = torch.cat([means, roots[:, *torch.tril_indices(*roots.shape[1:])]], 1)
 
 
 def upgrade_kernel(saved: Saved) -> None:

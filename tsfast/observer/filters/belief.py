@@ -52,7 +52,7 @@ def _plan(kf: "Belief", blind: bool) -> Plan:
         report=model.values(outputs=blind),
         report_angles=_places(wraps & blind, model.n),
         limited=model.values(outputs=bool(limited)).part(limited),
-        blends=len(kf.priors) > 1 and not system.angles,
+        blends=len(kf.priors) > 1 and kf.blends,
         extended=kf.points is None,
         blind=blind,
     )
@@ -124,6 +124,7 @@ class Belief(Live):
     gate: float | None
     points: SigmaPoints | None = None  # None for tangents
     iterations = 1
+    blends = False  # the estimate is the mean of the beliefs, not the likeliest one
 
     def _machine(self, blind: bool) -> Machine:
         return _machine(self, blind)
@@ -174,7 +175,7 @@ class Belief(Live):
         return self._tracked(squares**0.5 * self.memory.widening)
 
     def _centre(self) -> np.ndarray:
-        odds = np.exp(self.memory.log_odds[: 1 if self.system.angles else None])
+        odds = np.exp(self.memory.log_odds[: None if self.blends else 1])
         return odds @ self.model.decode(self.memory.beliefs[: len(odds), 0]) / odds.sum()
 
     def _tracked(self, values: np.ndarray) -> dict[str, float]:

@@ -8,7 +8,7 @@ __all__ = ['EstimationStep', 'Manual', 'KalmanFilter']
 # %% ../../../nbs/observer/filters/kalman.ipynb #imports
 import copy
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
@@ -183,7 +183,7 @@ class KalmanFilter(Manual):
         self.priors = usual_priors(model, drawn, P0) if x0 is None else [prior_at(model, x0, P0)]
         self.solver = usual_solver(model, self.priors[0], self.dt) | dict(solver or {})
         model.solver.pose(solver_params(model, system), hold=hold, **self.solver)  # checks them now
-        self.recovery = recovery_for(system, recovery or {})
+        self.recovery, self.blends = recovery_for(system, recovery or {}), not system.angles
         if usual and relative_noise:
             start = model.decode(self.priors[0].mean)[: model.n]
             self.allowance = for_readings(self.allowance, system, screen, start)
@@ -206,14 +206,23 @@ class KalmanFilter(Manual):
 
 # %% ../../../nbs/observer/filters/kalman.ipynb #saving
 def _with_settings(kf: KalmanFilter, saved: Saved) -> Saved:
-    saved.config = {"hold": kf.hold, "gate": kf.gate, "solver": kf.solver}
+    saved.config = {"hold": kf.hold, "gate": kf.gate, "solver": kf.solver, "blends": kf.blends}
     saved.config |= {"track": kf.model.track, "recovery": asdict(kf.recovery)}
     saved.config |= asdict(kf.points) if kf.points else {"iterations": kf.iterations}
     saved.config |= {"allowance": kf.allowance.to_json(), "report": kf.report.to_json()}
-    saved.tensors["priors"] = torch.tensor(np.array([np.vstack(prior) for prior in kf.priors]))
+    packed = [np.r_[mean, root[np.tril_indices(len(mean))]] for mean, root in kf.priors]
+    saved.tensors["priors"] = torch.tensor(np.array(packed))
+    if np.array_equal(kf.memory.beliefs, kf.initial().beliefs):
+        del saved.tensors["beliefs"]  # the priors say it all
     saved.tensors["process_root"] = torch.tensor(kf.process_root)
     saved.parts["system"] = kf.system.to_saved()
     return saved
+
+
+def _unpacked(row: np.ndarray, n: int) -> Gaussian:
+    root = np.zeros((n, n))
+    root[np.tril_indices(n)] = row[n:]
+    return Gaussian(row[:n], root)
 
 
 def _from_saved(cls: Any, saved: Saved) -> Any:
@@ -221,10 +230,13 @@ def _from_saved(cls: Any, saved: Saved) -> Any:
     screen, config = stream.parts["screen"].config, dict(saved.config)
     config |= {key: screen[key] for key in ("noise_std", "input_std", "relative_noise")}
     config["allowance"], report = Allowance(**config["allowance"]), Report(**config.pop("report"))
+    blends = config.pop("blends", False)
     x0 = system.state_range.mean(1)  # any will do; the stored priors replace it
     kf = cls(system, stream.config["dt"], x0=x0, Q=0, **config)
-    kf.priors = [Gaussian(rows[0], rows[1:]) for rows in saved.tensors["priors"].numpy()]
+    kf.priors = [_unpacked(row, len(kf.model.names)) for row in saved.tensors["priors"].numpy()]
     kf.solver, kf.process_root = config["solver"], saved.tensors["process_root"].numpy()
-    kf.report = report
-    kf.resume(saved)
+    kf.report, kf.blends = report, blends
+    kf.resume(
+        replace(saved, tensors={"beliefs": torch.tensor(kf.initial().beliefs)} | saved.tensors)
+    )
     return kf
