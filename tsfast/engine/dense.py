@@ -185,9 +185,10 @@ def triangularise(
         tuple[Numbers, int | None]
     ],  # with their columns, or None if triangular; spoilt
     root: Numbers,  # its lower triangle is set
+    first: Any = 0,  # the rows and columns of `root` before this one are left as they are
 ) -> None:
     "Write the code that finds the root of the sum of the `parts`' squares."
-    for i in code.range(n):
+    for i in code.range(first, n):
         pivots = [(part, part[i], i + 1 if width is None else width) for part, width in parts]
         squares = code.dot(*((pivot, pivot, width) for _, pivot, width in pivots))
         inverse = code.select(squares > 1e-280, 1 / squares, 0.0)

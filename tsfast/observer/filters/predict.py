@@ -16,7 +16,7 @@ from ...engine.functions import exp
 from ...engine.values import FLOAT
 from .plan import Work
 from .unscented import HUGE
-from .waking import Entry
+from .waking import Entry, ageing
 
 # %% ../../../nbs/observer/filters/predict.ipynb #runs
 class _Runs:
@@ -78,9 +78,23 @@ def _from_solver(work: Work, runs: _Runs, image: Numbers, failed: Numbers, found
         found.needs_stiff |= code.any(status == jobs.NEEDS_STIFF)
 
 # %% ../../../nbs/observer/filters/predict.ipynb #solve
-def _solve(work: Work, cloud: Any, belief: Numbers, verdict: Any) -> Numbers:
+def _call_solver(work: Work, runs: _Runs, aged: Any) -> None:
+    code, cloud, link = work.code, runs.cloud, work.code.field("solver", 3)
+    if k := work.plan.n_slack * cloud.bends:
+        code.pointed_to(link[1], 0)[jobs.FIELDS.index("first")] = code.select(
+            aged > 0, 0.0, 1.0 * k
+        )
+    code.call_at(link[0], link[1], link[2])
+    with code.when(aged <= 0):
+        for j in code.range(k):
+            runs.status[j][0][0] = runs.status[cloud.size + j][0][0]
+            for i in code.range(work.n):
+                runs.x[j][1][i] = 2 * runs.x[cloud.centre][1][i] - runs.x[cloud.size + j][1][i]
+
+
+def _solve(work: Work, cloud: Any, belief: Numbers, aged: Any, verdict: Any) -> Numbers:
     "The states' entries of z after the step, [entry, evaluation]."
-    code, m, runs, link = work.code, work.m, _Runs(work, cloud), work.code.field("solver", 3)
+    code, m, runs = work.code, work.m, _Runs(work, cloud)
     image, failed = (
         code.field(None, cloud.copies * work.n, cloud.room),
         code.field(None, cloud.room),
@@ -89,7 +103,7 @@ def _solve(work: Work, cloud: Any, belief: Numbers, verdict: Any) -> Numbers:
     with code.repeat(lambda: found.more):
         work.inputs[2 * m], work.inputs[2 * m + 1] = found.mirrors.to(FLOAT), found.floors.to(FLOAT)
         _to_solver(work, runs, needs := code.scalars(mirror=False, floor=False))
-        code.call_at(link[0], link[1], link[2])
+        _call_solver(work, runs, aged)
         found.failed = False
         _from_solver(work, runs, image, failed, found)
         found.mirrors = needs.mirror & ~found.mirrors
@@ -122,6 +136,22 @@ def _pose(work: Work, time: Any, gap: Any) -> None:
         work.inputs[m + j] = code.select(ramps, work.u[j], work.last_input[j])
 
 
+def _new_root(work: Work, parts: list[Any], root: Numbers, aged: Any) -> None:
+    "If the slack has not aged, its columns of the slope are those of the root already."
+    code, k, slope = work.code, work.plan.n_slack, parts[0][0]
+    if not k:
+        return triangularise(code, work.size, parts, root)
+    with code.when(aged > 0):
+        triangularise(code, work.size, parts, root)
+    with code.when(aged <= 0):
+        for i in code.range(work.size):
+            for start in code.packs(k):
+                own, kept = slope[i].pack(start), code.among(start, k)
+                root[i].put(start, code.select(kept, own, 0.0))
+                slope[i].put(start, code.select(kept, 0.0, own))
+        triangularise(code, work.size, parts, root, k)
+
+
 def predict(work: Work, time: Any, gap: Any, verdict: Any) -> None:
     "Write the move of every belief from `time` over `gap`. `verdict` learns what went wrong."
     code, plan, size, wide, k = work.code, work.plan, work.size, work.wide, work.plan.n_slack
@@ -131,29 +161,31 @@ def predict(work: Work, time: Any, gap: Any, verdict: Any) -> None:
         code.field("input_noise", 2, work.m),
     )
     _pose(work, time, gap)
+    aged = ageing(work, time, gap)
     for b in work.each_belief():
         belief, after = work.beliefs[b], work.predicted[b]
         for place, j in enumerate(plan.noisy, size):
             fixed, share = levels[0][j], levels[1][j] * work.last_input[j]
             belief[1 + place][place] = code.intrinsic("sqrt", fixed * fixed + share * share)
         cloud.draw(belief)
-        image = _solve(work, cloud, belief, verdict)
+        image = _solve(work, cloud, belief, aged, verdict)
         noise.copy(work.matrix("process_root"), size, size, code.intrinsic("sqrt", gap))
         for first, stop in ((0, k), (k + work.n, size)):
             for i in code.range(first, stop):
-                after[0][i], decay = belief[0][i], 1.0
-                if stop == k:
-                    entry = Entry(work, i, belief)
-                    decay = exp(code, -gap / entry.time)
-                    after[0][i] = entry.mean + decay * entry.off
-                    noise[i][i] = entry.size * code.intrinsic("sqrt", 1 - decay * decay)
-                for start in code.packs(wide):
-                    slope[i].put(start, decay * belief[1 + i].pack(start))
-                    bend[i].put(start, 0.0)
+                after[0][i] = belief[0][i]
+                slope[i].fill(wide, belief[1 + i].pack)
+                bend[i].fill(wide, lambda start: 0.0)
+        with code.when(aged > 0):
+            for i in code.range(k):
+                entry = Entry(work, i, belief)
+                decay = exp(code, -aged / entry.time)
+                after[0][i] = entry.mean + decay * entry.off
+                noise[i][i] = entry.size * code.intrinsic("sqrt", 1 - decay * decay)
+                slope[i].fill(wide, lambda start: decay * belief[1 + i].pack(start))
         for i in code.range(work.n):
             _, after[0][k + i] = cloud.moments(image, i, slope[k + i], bend[k + i])
         with code.when(b == 0):
             work.tape("slope", slope, size)
         parts = [(slope, wide), *[(bend, wide)] * cloud.bends, (noise, None)]
-        triangularise(code, size, parts, after.onwards(1))
+        _new_root(work, parts, after.onwards(1), aged)
         work.bound(after)
