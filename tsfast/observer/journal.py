@@ -56,7 +56,9 @@ def restored_memory(tensors: dict[str, torch.Tensor], blank: Any, name: str = "m
         return getattr(blank, "_make", tuple)(values)
     if isinstance(blank, torch.Tensor):
         return tensors[name]
-    return tensors[name].numpy() if isinstance(blank, np.ndarray) else type(blank)(tensors[name])
+    if isinstance(blank, np.ndarray):
+        return tensors[name].numpy()
+    return type(blank)(tensors.get(name, blank))  # a number that is newer than the file
 
 
 def saved_stream(stream: Stream) -> Saved:

@@ -42,7 +42,7 @@ class Allowance:
     time: Any = ()  # how long each entry keeps its value, in the system's unit, or one for all
     dormant: Any = False  # whether each entry waits for evidence, or one answer for all
     mean: Any = 0.0  # the value that each entry wanders around, or one for all
-    partial: bool = False  # some constants are left out, so a woken constant raises a flag
+    partial: bool = False  # constants are left out, so a woken constant or input raises a flag
     widen: float = 1.0  # a factor on the error bars
     floor: Mapping[str, float] = field(default_factory=dict)  # state -> a std that is then added
 
@@ -136,7 +136,8 @@ def usual_allowance(
     std = {entry: 0.25 * min(1, 2 / size) for entry, size in acting.items() if entry in kept}
     std |= {("sensor", name): 6 * noise for name, noise in noise_std.items()}
     time = [dt * (4e3 if kind == "sensor" else 5e4) for kind, _ in std]
-    return Allowance(list(std), list(std.values()), time, True, partial=len(acting) > len(kept))
+    partial = len(acting) > len(kept) or not system.constant_names
+    return Allowance(list(std), list(std.values()), time, True, partial=partial)
 
 # %% ../../../nbs/observer/filters/allowance.ipynb #relative
 def for_readings(allowance: Allowance, system: System, screen: Screen, x: np.ndarray) -> Allowance:

@@ -31,6 +31,8 @@ class FilterMemory(NamedTuple):
     n_samples: float = 0.0
     lag: float = 0.0  # of the clock
     widening: float = 1.0  # the last factor on the error bars
+    alarm: float = 0.0  # for how many more samples the allowance's flag stays up
+    accused: float = 0.0  # and the channel that it names
 
 # %% ../../../nbs/observer/filters/machine.ipynb #tape
 class Tape(NamedTuple):

@@ -87,14 +87,20 @@ def _doubt(entry: Entry, variance: Any) -> Any:
     return code.select(entry.asleep, (opened - variance + shift * shift) / variance / variance, 0.0)
 
 # %% ../../../nbs/observer/filters/waking.ipynb #flags
+def _flag(work: Work, channel: Any) -> None:
+    place = channel.to(INT)
+    work.codes[place] = (work.codes[place].to(INT) | BITS["out_of_distribution"]).to(FLOAT)
+
+
 def assess(work: Work) -> Any:
     """Add the allowance's findings to `work.codes`. Returns its factor on the error bars."""
     code, k = work.code, work.plan.n_slack
     bands, doubts, found = (
         code.field("slack_bands", 2),
         code.field("doubts", k),
-        code.scalars(r=0.0),
+        code.scalars(r=0.0, astray=False),
     )
+    alarm, accused = code.field("alarm"), code.field("accused")
     for j in code.range(k):
         entry = Entry(work, j, work.beliefs[0])
         variance, far = entry.variance(), abs(entry.off) / entry.std
@@ -104,8 +110,13 @@ def assess(work: Work) -> Any:
         astray = code.select(entry.is_sensor, drifts, (far > 1.6) | (bands[1] > 0))
         with code.when(code.select(entry.woken, astray, far > 4)):
             sensor = code.max(entry.sensor, entry.suspect)
-            place = code.select(sensor >= 0, sensor, float(work.q + work.m)).to(INT)
-            work.codes[place] = (work.codes[place].to(INT) | BITS["out_of_distribution"]).to(FLOAT)
+            accused[0] = code.select(sensor >= 0, sensor, float(work.q + work.m))
+            found.astray = True
+            _flag(work, accused[0])
+    if k:
+        alarm[0] = code.min(code.max(alarm[0] + code.select(found.astray, 9.0, -1.0), 0.0), 300.0)
+        with code.when(alarm[0] > 0):
+            _flag(work, accused[0])
     return bands[0] * code.intrinsic("sqrt", 1 + 2 * found.r * found.r)
 
 # %% ../../../nbs/observer/filters/waking.ipynb #resize
