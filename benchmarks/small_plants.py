@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from sympy import Max, exp, sin, sqrt
+from sympy import Max, exp, sin, sqrt, tanh
 
-from tsfast import System
+from tsfast import System, Table, t
 
 
 class Plant(NamedTuple):
@@ -139,8 +139,53 @@ def mixer() -> Plant:
     return Plant(system, 0.25, {"h": 0.01, "late": 0.2}, [1, 20, 20], [(0.4, 1.3)] * 2, 70)
 
 
+def room() -> Plant:
+    outside = Table([0, 6, 15, 24, 30, 39, 48], [4, 1, 11, 5, 0, 9, 3])
+
+    def f(x, u, p):
+        inner, outer = p.G1 * (x.air - x.wall), p.G2 * (x.wall - outside(t))
+        return {"air": (p.P * u.valve - inner) / p.C1, "wall": (inner - outer) / p.C2}
+
+    params = {"P": 5.0, "G1": 0.6, "G2": 0.25, "C1": 0.4, "C2": 3.0}
+    states = {"air": (5, 30), "wall": (0, 25)}
+    system = System(f, states, {"valve": (0, 1)}, params, _reads("air"))
+    return Plant(system, 0.024, {"air": 0.1}, [18, 13], [(0.1, 0.9)], 60)
+
+
+def drug() -> Plant:
+    def f(x, u, p):
+        exchange, cleared = p.k12 * x.blood - p.k21 * x.tissue, p.V * x.blood / (p.K + x.blood)
+        return {"blood": u.rate - exchange - cleared, "tissue": exchange}
+
+    states = {"blood": (0, 20), "tissue": (0, 40)}
+    params = {"k12": 0.6, "k21": 0.3, "V": 6.0, "K": 8.0}
+    system = System(f, states, {"rate": (0, 5)}, params, _reads("blood"), positive=states)
+    return Plant(system, 0.1, {"blood": 0.15}, [1, 0], [(0, 4.5)], 40, 600)
+
+
+def car() -> Plant:
+    def f(x, u, p):
+        front = p.Cf * tanh(8 * (u.steer - (x.side + 1.2 * x.yaw) / p.v))
+        rear = -p.Cr * tanh(8 * (x.side - 1.5 * x.yaw) / p.v)
+        return {"side": (front + rear) / p.m - p.v * x.yaw, "yaw": (1.2 * front - 1.5 * rear) / p.J}
+
+    params = {"Cf": 8000, "Cr": 11000, "m": 1500, "J": 2500, "v": 15}
+    states = {"side": (-1, 1), "yaw": (-0.5, 0.5)}
+    system = System(f, states, {"steer": (-0.1, 0.1)}, params, _reads("yaw"))
+    return Plant(system, 0.01, {"yaw": 0.004}, [0, 0], [(-0.06, 0.06)], 80)
+
+
+def oscillator() -> Plant:
+    def f(x, u, p):
+        return {"q": x.v, "v": p.mu * (1 - x.q**2) * x.v - p.k * x.q + u.force}
+
+    states = {"q": (-3, 3), "v": (-5, 5)}
+    system = System(f, states, {"force": (-1, 1)}, {"mu": 1.5, "k": 1.0}, _reads("q"))
+    return Plant(system, 0.05, {"q": 0.1}, [2, 0], [(-0.5, 0.5)], 50, 1000)
+
+
 TUNED_ON = (pendulum, tanks, reactor, thermal_chain, chemostat, cell)
-KEPT_ASIDE = (motor, predators, two_masses, mixer)
+KEPT_ASIDE = (motor, predators, two_masses, mixer, room, drug, car, oscillator)
 
 
 class Log(NamedTuple):

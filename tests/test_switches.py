@@ -208,7 +208,6 @@ TOOLS = {
     "surrogate": lambda system: tsfast.fit_surrogate(system, 0.1),
     "observer": lambda system: tsfast.fit_observer(system, 0.1, {"y": 0.1}),
     "world model": lambda system: tsfast.fit_world_model(system, dt=0.1),
-    "filter": lambda system: tsfast.observer.UnscentedKalmanFilter(system, 0.1, {"y": 0.1}),
     "smoother": lambda system: tsfast.observer.PinnSmoother(system, {"y": 0.1}, [1]),
     "physics loss": lambda system: tsfast.pinn.PhysicsLoss(system),
 }

@@ -6,6 +6,7 @@
 __all__ = ['fit_filter']
 
 # %% ../../../nbs/observer/filters/fit.ipynb #imports
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -32,6 +33,7 @@ from tsfast.observer.filters.tuning import (
     search,
     start_within,
     white_noise,
+    with_learned,
 )
 from .ukf import UnscentedKalmanFilter
 from ...report import Report
@@ -70,32 +72,42 @@ def _later_starts(trial: Trial) -> list[Any]:
 
 # %% ../../../nbs/observer/filters/fit.ipynb #tune
 def _tuned(
-    first: KalmanFilter, trial: Trial, starts: Any, steps: int, show_bar: bool
+    firsts: Sequence[Any], trial: Trial, starts: Any, steps: int, show_bar: bool
 ) -> KalmanFilter:
-    knobs = Knobs(first, offsets=bool(trial.referenced.any()))
-
-    def total(turned: np.ndarray) -> float:  # a knob strays from its first guess only for a reason
-        found = cost(Trial(knobs.filter(turned), trial.stretches, starts))
-        return found + sum(
-            (part**2).sum() / 18 / max(len(part) / 12, 1) for part in np.split(turned, knobs.ends)
-        )
-
-    trials = islice(search(total, knobs), steps)
+    both = (first and Knobs(first, offsets=bool(trial.referenced.any())) for first in firsts)
+    trials = islice(search(lambda kf: cost(Trial(kf, trial.stretches, starts)), *both), steps)
     counted = tqdm(trials, "fit_filter", unit=" trials", leave=False, disable=not show_bar)
-    least, point = min(counted, key=lambda found: found[0])
+    least, point, knobs = min(counted, key=lambda found: found[0])
     if not np.isfinite(least):
         raise RuntimeError("no filter stayed finite on these records; check their units and ranges")
     return knobs.filter(point)
 
+# %% ../../../nbs/observer/filters/fit.ipynb #5f6e26a2
+def _unseen(kf: KalmanFilter, usual: KalmanFilter, trial: Trial, starts: Any) -> np.ndarray:
+    "For each state, the std of errors that may leave no trace in the readings."
+    own, wide, opened = kf.allowance, usual.allowance, copy.copy(kf)
+    sizes = dict(zip(wide.entries, zip(wide.std, wide.time, strict=True), strict=True))
+    each = [(0, 0) if e[0] == "sensor" else sizes.get(e, (0, 0)) for e in own.entries]
+    std, time = np.maximum(np.reshape(each, (-1, 2)).T, [own.std, own.time])
+    opened.allowance, found = replace(own, std=std, time=time), []
+    for other_kf, share in ((opened, 1), (usual, 1 / 3)):
+        other = Trial(other_kf, trial.stretches, starts)
+        shifts = np.concatenate(other.against([tape.state for tape in trial.tapes]))
+        squares = shifts**2 + (share * np.concatenate(other.stds)) ** 2
+        found.append(np.median(squares - np.concatenate(trial.stds) ** 2, 0))
+    return np.nan_to_num(found).max(0).clip(0) ** 0.5
 
-def _calibrate(kf: KalmanFilter, tried: Sequence[Stretch], starts: Any, n_logs: int) -> None:
 
+def _calibrate(
+    kf: KalmanFilter, usual: KalmanFilter, tried: Sequence[Stretch], starts: Any, n_logs: int
+) -> None:
     trial, tuned = Trial(kf, tried, starts), kf.allowance
+    unseen = _unseen(kf, usual, trial, starts) * ~trial.referenced
     offsets = np.array([kind == "sensor" for kind, _ in tuned.entries], bool)
     doubt = np.divide(tuned.mean, n_logs**0.5) if trial.referenced.any() else np.array(tuned.std)
     kf.allowance = replace(tuned, mean=tuned.mean - offsets * doubt)
     shifts = trial.against([tape.state for tape in Trial(kf, tried, starts).tapes])
-    floor = np.median(np.abs(np.concatenate(shifts)), 0)
+    floor = np.hypot(np.median(np.abs(np.concatenate(shifts)), 0), unseen)
     floors = dict(zip(kf.state_names, floor.tolist(), strict=True))
     kf.allowance = replace(tuned, widen=tuned.widen * margin(trial), floor=floors)
 
@@ -138,7 +150,7 @@ def fit_filter(
     hold: str = "zoh",  # "foh" where the inputs are samples of a smooth signal
     *,
     extended: bool = False,  # an `ExtendedKalmanFilter` in place of the unscented one
-    steps: int = 400,  # the most trials; the search usually ends sooner
+    steps: int = 500,  # the most trials; the search usually ends sooner
     show_bar: bool = True,  # whether to count the trials on screen
     **settings: Any,  # of the filter, such as x0, P0 or track; Q and allowance are first guesses
 ) -> KalmanFilter:
@@ -165,8 +177,9 @@ def fit_filter(
             starts = _later_starts(trial)
         elif system.scenarios is None and not system.declares_coordinates and cost(trial) < np.inf:
             first.priors = [start_within(first, trial, settings.get("x0") is not None)]
-        kf = _tuned(first, trial, starts, steps, show_bar)
-        _calibrate(kf, tried, starts, len(logs))
+        moved = with_learned(first, usual, Trial(usual, tried, starts))
+        kf = _tuned([first, moved], trial, starts, steps, show_bar)
+        _calibrate(kf, usual, tried, starts, len(logs))
         kf.report = _report(kf, Trial(kf, tried, starts), sum(map(len, records)))
     kf.reset()
     return kf

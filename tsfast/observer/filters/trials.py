@@ -15,7 +15,6 @@ from scipy import signal, stats
 from ...guard import Ranges
 from ..estimates import BITS, wrapped
 from .kalman import KalmanFilter
-from .machine import Tape
 from .unscented import Gaussian
 from ..screening import plausible
 from ...tsdata.record import Record
@@ -82,14 +81,14 @@ def _withheld(n_rows: int) -> np.ndarray:
     return np.arange(n_rows) * 40 // n_rows % 5 == 4
 
 
-def _replay(kf: KalmanFilter, stretch: Stretch, state: np.ndarray | None, withhold: bool) -> Tape:
+def _replay(kf: KalmanFilter, stretch: Stretch, state: np.ndarray | None, withhold: bool) -> tuple:
     priors = kf.priors
     if state is not None:
         z = kf.model.encode(state)
         priors = [Gaussian(np.append(z, mean[len(z) :]), root) for mean, root in priors]
     stream = kf.fresh()._replace(memory=kf.initial(priors)._replace(lag=stretch.t0))
     y = np.where(withhold & _withheld(len(stretch.y))[:, None], np.nan, stretch.y)
-    return kf.tape(stream, y, stretch.u, stretch.gaps, beliefs=False)[1]
+    return kf.tape(stream, y, stretch.u, stretch.gaps, beliefs=False)
 
 
 def settled(values: np.ndarray) -> np.ndarray:
@@ -108,7 +107,8 @@ class Trial:
         self.stretches, self._angles = tried, np.isin(kf.state_names, kf.system.angles)
         pairs = zip(tried, starts or [None] * len(tried), strict=True)
         withhold = not any(np.isfinite(stretch.x).any() for stretch in tried)
-        self.tapes = [_replay(kf, *pair, withhold) for pair in pairs]
+        streams, self.tapes = zip(*(_replay(kf, *pair, withhold) for pair in pairs), strict=True)
+        self.ends = [stream.memory for stream in streams]
         self.sensor_angles = np.isin(kf.sensor_names, kf.system.angle_outputs)
         self.stds = [np.maximum(settled(tape.std), 1e-150) for tape in self.tapes]
         bit = BITS["out_of_distribution"]
@@ -188,4 +188,4 @@ def margin(trial: Trial) -> float:
     pairs, worst = zip(scores, trial.stretches, strict=True), squares.argmax()
     own = [z[:, worst] for z, stretch in pairs if not (stretch.repeats and referenced)]
     student = stats.t.ppf(stats.norm.cdf(2), 2 + max(sum(map(degrees_of_freedom, own)), 1)) / 2
-    return float(max(squares[worst] ** 0.5 * student, 1))
+    return float(max(1.3 * squares[worst] ** 0.5 * student, 1))

@@ -15,6 +15,7 @@ from ...engine.dense import Numbers, triangularise
 from ...engine.values import FLOAT, INT
 from ..estimates import BITS
 from .allowance import Allowance
+from .innovations import leans
 from .plan import Work
 from .unscented import Gaussian
 
@@ -151,7 +152,9 @@ def _wake(work: Work, marks: Numbers) -> Any:
     code, k, belief = work.code, work.plan.n_slack, work.beliefs[0]
     best = code.scalars(offset=0.0, other=0.0, sensor=0.0)
     for j in code.range(k):
-        score = (entry := Entry(work, j, belief)).score()
+        entry = Entry(work, j, belief)
+        leaning = entry.asleep & entry.is_sensor & leans(work, code.max(entry.sensor, 0.0).to(INT))
+        score = code.max(entry.score(), code.select(leaning, _ALARM + 1, 0.0))
         leads = entry.is_sensor & (score > best.offset)
         best.sensor = code.select(leads, entry.sensor, best.sensor)
         best.offset = code.select(leads, score, best.offset)
@@ -202,7 +205,8 @@ def review(work: Work, jumped: Any) -> Any:
         marks[j] = code.select(jumped == 2, 0.0, marks[j])
     for i in code.range(work.q):
         found.read |= work.y[i] == work.y[i]
-    with code.when(found.read & (work.n_beliefs[0] == 1)):
+    with code.when(found.read & ((work.n_beliefs[0] == 1) | (code.field("n_updates")[0] > 50))):
         changed = _wake(work, marks) | _sleep(work, marks, calm)
+        work.n_beliefs[0] = code.select(changed, 1.0, work.n_beliefs[0])
         found.jumped = code.max(changed.to(FLOAT), jumped)
     return found.jumped
