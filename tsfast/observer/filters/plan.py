@@ -47,7 +47,7 @@ class Plan(NamedTuple):
         "Whether to write the loops out."
         graphs = self.start, self.end, self.readings, self.report
         size = max(self.size + len(self.noisy), len(self.readings.results))
-        return size <= 5 and sum(len(graph.nodes) for graph in graphs) <= 300
+        return size <= 7 and sum(len(graph.nodes) for graph in graphs) <= 300
 
 # %% ../../../nbs/observer/filters/plan.ipynb #work
 class Work:
