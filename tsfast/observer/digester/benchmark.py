@@ -69,7 +69,7 @@ def add_noise(
     return readings, feed * (1 + FEED_NOISE * rng.standard_normal(feed.shape))
 
 # %% ../../../nbs/observer/digester/benchmark.ipynb #simulate
-_STRICT_DRAWS, _MOST_DRAWS = 200, 250
+_STRICT_DRAWS, _MOST_DRAWS = 50, 100
 
 
 def _try_once(
