@@ -100,6 +100,7 @@ def fold_errors(solution: Solution, factors: Sequence[float] = (1.0,)) -> np.nda
     if trial.n_failed:
         return np.full((len(factors), 5), 1e3)
     effects, belief, n = _effects(solution), shooting.task.penalty, shooting.n_data
+    effects[:, :-1] *= shooting.task.transferable(trial.point.theta)
     gram, found = effects.T @ effects, []
     pulls = np.c_[belief.root, belief.residuals(trial.point.theta)] if belief else 0 * gram
     for factor in factors:
@@ -120,7 +121,7 @@ def _clearly_lower(errors: np.ndarray, others: np.ndarray, least: float, z: floa
 
 # %% ../../../nbs/systems/fitting/terms.ipynb #begin
 def _along_the_data(problem: Problem, physics: Solution) -> Solution:
-    "The known equations on short segments, which stay near the measurements however wrong they are."
+    "The known equations on short segments, which stay near the data however wrong they are."
     task, found = physics.shooting.task, []
     half_range = np.ptp(task.system.state_range, axis=1) / 2
     noise = task.spread if problem.noise is None else problem.noise
