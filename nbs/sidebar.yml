@@ -239,6 +239,7 @@ website:
               - world/environment.ipynb
               - world/physics.ipynb
               - world/sources.ipynb
+              - world/stored.ipynb
               - world/evaluation.ipynb
               - world/plots.ipynb
               - section: envs
@@ -250,6 +251,7 @@ website:
               - section: Internals
                 contents:
                   - world/layout.ipynb
+                  - world/files.ipynb
                   - world/jumps.ipynb
                   - world/networks.ipynb
                   - world/unet.ipynb

@@ -172,12 +172,24 @@ def _from_version_1(saved: Saved) -> None:
 _SINCE_2: dict[str, Any] = {"dt": None, "terms": []}  # what a system has gained
 
 
+def _world_since_2(saved: Saved) -> None:
+    "A network had no inputs, knew no position, and wrapped all axes or none. Nothing was timed."
+    if "frame_dt" in saved.config and "low" in saved.tensors:
+        saved.config["speedup"] = None
+    if "layout" in saved.config and "max_horizon" in saved.config.get("settings", ()):
+        layout, settings = saved.config["layout"], saved.config["settings"]
+        layout |= {"inputs": [], "periodic": bool(layout["periodic"])}
+        if {"widths", "patch"} <= set(settings):
+            settings["position"] = False
+
+
 def _from_version_2(saved: Saved) -> None:
     for part in list(saved.parts.values()):
         _from_version_2(part)
     if "equations" in saved.config:
         saved.config = _SINCE_2 | saved.config
     for step in (
+        _world_since_2,
         upgrade_biogas,
         upgrade_kernel,
         upgrade_honest,

@@ -26,6 +26,7 @@ from ..pinn import PIRNN, Rollout, Surrogate
 from ..storage import write_atomically
 from ..systems import System
 from ..world import StepDoubling, WorldModel
+from ..world.layout import stacked_ranges
 
 # %% ../../nbs/export/onnx_file.ipynb #plan
 class _Plan(NamedTuple):
@@ -144,10 +145,11 @@ def _world(world: WorldModel) -> _Plan:
     def call(state: Tensor, horizon: Tensor, params: Tensor | None = None) -> Any:
         return doubling(state, horizon, horizon[:, None][:, :0] if params is None else params)
 
+    frames = [f"{name}[{k}]" for name in layout.inputs for k in range(world.max_horizon)]
     about: dict[str, Any] = {
         "dt": world.frame_dt,
-        "ranges": {"params": list(layout.params.values())},
-        "channels": {"state": layout.channels, "params": list(layout.params)},
+        "ranges": {"params": stacked_ranges(layout, world.max_horizon).tolist()},
+        "channels": {"state": layout.channels, "params": [*layout.params, *frames]},
         "max_horizon": world.max_horizon,
         "envelope": {"low": world.envelope.low.tolist(), "high": world.envelope.high.tolist()},
     }

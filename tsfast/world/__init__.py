@@ -23,7 +23,8 @@ from .metrics import rmse
 from .model import WorldModel
 from .networks import VectorNet, WorldNetwork
 from .plots import animate, plot_front, plot_panels
-from .sources import StoredTrajectories, SystemEnvironment
+from .sources import SystemEnvironment
+from .stored import StoredTrajectories
 from .unet import GridNet
 
 _all_ = [

@@ -9,6 +9,7 @@ __all__ = ['SPLITS', 'split_rng', 'draw_from', 'uniform_params', 'Pairs', 'Simul
 # %% ../../nbs/world/environment.ipynb #imports
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,8 @@ from numpy.typing import DTypeLike
 
 from ..arrays import count, like, one_of
 from ..storage import Saved
-from .layout import PIECE, Layout, Params, as_params, check_horizon, take
+from ..systems.scenarios import random_inputs
+from .layout import PIECE, Layout, Params, Spans, as_params, check_horizon, take, window
 from .physics import Physics, check_states
 
 # %% ../../nbs/world/environment.ipynb #streams
@@ -37,10 +39,10 @@ def draw_from(rng: np.random.Generator, n: int, *intervals: tuple[float, float])
     return rng.uniform(low, high, n)
 
 # %% ../../nbs/world/environment.ipynb #outside
-def uniform_params(layout: Layout, n: int, rng: np.random.Generator, split: str) -> Params:
+def uniform_params(ranges: Spans, n: int, rng: np.random.Generator, split: str) -> Params:
     """Uniform parameters: in range, up to 15 % of it outside (near), or 15 to 40 % (far)."""
     params = {}
-    for name, (low, high) in layout.params.items():
+    for name, (low, high) in ranges.items():
         share = rng.uniform(size=n)
         if split in ("near", "far"):
             beyond = draw_from(rng, n, (0, 0.15) if split == "near" else (0.15, 0.4))
@@ -48,6 +50,17 @@ def uniform_params(layout: Layout, n: int, rng: np.random.Generator, split: str)
         same_sign = low / 2 if low > 0 else -np.inf, high / 2 if high < 0 else np.inf
         params[name] = np.clip(low + share * (high - low), *same_sign)
     return params
+
+# %% ../../nbs/world/environment.ipynb #cd65d39f
+def _random_inputs(
+    ranges: Spans, n: int, n_frames: int, rng: np.random.Generator, split: str
+) -> Params:
+    levels = uniform_params(ranges, n, rng, split)
+    signals = random_inputs(np.array(list(ranges.values())), n, n_frames, rng)
+    held = (rng.random((n, 1)) < 1 / 3) | (split in ("near", "far"))
+    return {
+        k: np.where(held, v[:, None], signals[..., i]) for i, (k, v) in enumerate(levels.items())
+    }
 
 # %% ../../nbs/world/environment.ipynb #pairs
 @dataclass
@@ -57,7 +70,7 @@ class Pairs:
     start: np.ndarray  # [pair, channel, *grid]
     target: np.ndarray  # the same shape, `horizon` frames later
     horizon: np.ndarray  # [pair]
-    params: Params  # [pair] under each name
+    params: Params  # [pair] for a parameter; [pair, frame] for an input, from `start` on
 
     def __len__(self) -> int:
         return len(self.start)
@@ -77,16 +90,27 @@ class Simulator(Physics):
         name = type(self).__name__
         raise NotImplementedError(f"{name} must define evolve(states, params, frames)")
 
+    def steer(self, states: np.ndarray, params: Params, frames: int) -> np.ndarray:
+        """`evolve` under inputs that change, each `[batch, frames]`."""
+        changes = sum(np.diff(params[name]).any(0) for name in self.layout.inputs)
+        for first, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), frames]):
+            states = self.evolve(states, window(params, first), stop - first)
+        return states
+
     def advance(
         self,
         states: Any,  # [batch, channel, *grid], or one state
         horizon: int,  # frames
         params: Mapping[str, Any] | None = None,
         dtype: DTypeLike = np.float64,  # the solver's precision; results keep that of `states`
+        *,
+        inputs: Any = None,  # [batch, horizon, input]
     ) -> Any:
         """The simulator's states `horizon` frames later."""
         batch, single = check_states(self, states)
-        values, frames = as_params(self.layout, params, len(batch)), check_horizon(horizon)
+        values = as_params(
+            self.layout, params, len(batch), inputs, frames := check_horizon(horizon)
+        )
         result = np.empty(batch.shape, batch.dtype)
         for rows in self.layout.pieces(len(batch), PIECE * torch.get_num_threads()):
             piece = np.array(batch[rows], dtype=dtype, order="C")
@@ -95,7 +119,11 @@ class Simulator(Physics):
 
 
 def _evolved(env: Simulator, states: np.ndarray, params: Params, frames: int) -> np.ndarray:
-    result = np.asarray(env.evolve(states, params, frames))
+    varying = any(values.shape[1:] > (1,) for values in params.values())
+    solve, own = (
+        (env.steer, window(params, 0, frames)) if varying else (env.evolve, window(params, 0))
+    )
+    result = np.asarray(solve(states, own, frames))
     if result.shape != states.shape:
         raise ValueError(
             f"evolve must return states of shape {list(states.shape)}; got {list(result.shape)}"
@@ -115,7 +143,8 @@ def _play(env: Simulator, states: np.ndarray, params: Params, frames: np.ndarray
         needed = frames[alive].max(1) >= frame
         states, alive = states[needed], alive[needed]
         if frame > now:
-            states, now = _evolved(env, states, take(params, alive), frame - now), frame
+            own = window(take(params, alive), now, frame - now)
+            states, now = _evolved(env, states, own, frame - now), frame
         row, column = np.nonzero(frames[alive] == frame)
         kept[alive[row], column] = states[row]
     return kept
@@ -149,7 +178,11 @@ class Environment(Simulator):
 
     def draw_params(self, n: int, rng: np.random.Generator, split: str) -> Params:
         """Parameters for `start`: uniform in their ranges, or outside for near and far."""
-        return uniform_params(self.layout, n, rng, split)
+        return uniform_params(self.layout.params, n, rng, split)
+
+    def draw_inputs(self, n: int, n_frames: int, rng: np.random.Generator, split: str) -> Params:
+        """Each input, `[n, n_frames]`, unless `start` returns it among its parameters."""
+        return _random_inputs(self.layout.inputs, n, n_frames, rng, split)
 
     def start_frames(self, horizons: np.ndarray, rng: np.random.Generator, fit: bool) -> np.ndarray:
         """Uniform frames of a trajectory; with `fit`, those that leave room for the horizon."""
@@ -164,17 +197,19 @@ class Environment(Simulator):
         states: np.ndarray = check_states(self, first)[0].astype(self.data_dtype, order="C")
         if len(states) != n:
             raise ValueError(f"start must return the {n} states asked for; got {len(states)}")
+        if self.layout.inputs:
+            drawn = self.draw_inputs(n, max(frames.max() + 1, 128), rng, split) | dict(drawn or {})
         params = as_params(self.layout, drawn, n)
         return _play(self, states, params, frames), params
 
     def sample(
         self, n: int, split: str = "test", seed: int | None = None
     ) -> tuple[np.ndarray, Params]:
-        """States at a uniformly drawn frame of `n` trajectories, and their parameters."""
+        """States at a uniformly drawn frame of `n` trajectories; their parameters and inputs."""
         rng = split_rng(split, seed)
         frames = rng.integers(self.n_frames, size=(count("n", n), 1))
         states, params = record(self, frames, rng, split)
-        return states[:, 0], params
+        return states[:, 0], window(params, frames)
 
     def trajectories(
         self, n: int, split: str = "test", seed: int | None = None
@@ -219,11 +254,13 @@ def record(
     """Chosen frames of trajectories, `[trajectory, k, channel, *grid]`, and their parameters."""
     runs = _deal(env, len(frames), rng, split) if runs is None else runs
     kept: np.ndarray = np.empty((*frames.shape, *env.layout.shape), env.data_dtype)
-    params = {name: np.empty(len(frames)) for name in env.layout.params}
+    length = frames.max() + 1
+    params = {name: np.empty((len(frames), length)) for name in env.layout.inputs}
+    params |= {name: np.empty(len(frames)) for name in env.layout.params}
     for rows in env.layout.pieces(len(frames)):
         kept[rows], drawn = env.play(runs[rows], frames[rows], rng, split)
-        for name in params:
-            params[name][rows] = drawn[name]
+        for name, values in window(drawn, 0, length).items():
+            params[name][rows] = values
     return kept, params
 
 # %% ../../nbs/world/environment.ipynb #draw
@@ -240,7 +277,8 @@ def draw_pairs(
     frames = np.stack([starts, starts + horizons], axis=-1).reshape(len(horizons), -1)
     states, params = record(env, frames, rng, split, runs)
     states = states.reshape(-1, 2, *env.layout.shape)
-    params = {name: values.repeat(horizons.shape[1]) for name, values in params.items()}
+    params = {name: values.repeat(horizons.shape[1], 0) for name, values in params.items()}
+    params = window(params, starts, horizons.max())
     return Pairs(states[:, 0], states[:, 1], horizons.ravel(), params)
 
 

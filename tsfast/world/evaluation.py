@@ -43,7 +43,9 @@ def coarse_advance(
         raise ValueError(f"{type(env).__name__} has no grid {factor} times coarser than {grid}")
     pool, mode = (F.avg_pool2d, "bilinear") if len(grid) == 2 else (F.avg_pool1d, "linear")
     small = coarse.advance(pool(torch.tensor(states), factor), horizon, params, env.data_dtype)
-    small = F.pad(small, (1, 1) * len(grid), "circular" if env.layout.periodic else "replicate")
+    for axis, wraps in enumerate(env.layout.wraps, 2):
+        cells = torch.arange(-1, (n := small.shape[axis]) + 1)
+        small = small.index_select(axis, cells % n if wraps else cells.clamp(0, n - 1))
     inside = (slice(None), slice(None), *[slice(factor, -factor)] * len(grid))
     return F.interpolate(small, scale_factor=factor, mode=mode)[inside].numpy()
 

@@ -23,7 +23,7 @@ from ..training.distributed import shared_seed, world_size
 from .environment import Environment, split_rng
 from .gate import Gate, summarise, with_rounding
 from .learner import PairPool, WorldLearner
-from .model import WorldModel
+from .model import WorldModel, suited
 from .networks import WorldNetwork
 from .sources import SystemEnvironment
 
@@ -94,6 +94,7 @@ def fit_world_model(
     n_epoch = min(40, ceil(count("steps", steps) / 100))
     seed = shared_seed(seed, device, checkpoint)
 
+    env = suited(env, network) if isinstance(network, WorldNetwork) else env
     network = scaled_network(env, network, max_horizon, seed)
     if str(device).startswith("mps") and network.scaler.std.dtype == torch.float64:
         raise ValueError("these states need float64, which MPS lacks; expected another device")

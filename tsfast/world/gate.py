@@ -82,7 +82,7 @@ def shortage(gate: Gate) -> str:
     return ""
 
 # %% ../../nbs/world/gate.ipynb #report
-def gate_report(gate: Gate) -> Report:
+def gate_report(gate: Gate, speedup: float | None = None) -> Report:
     """By horizon: the network's RMSE, the share deferred, and the share kept beyond tolerance."""
     kept = gate.scores < np.array([[gate.threshold(horizon)] for horizon in gate.horizons])
     beyond = kept & ~(gate.errors <= gate.tolerance)
@@ -91,7 +91,13 @@ def gate_report(gate: Gate) -> Report:
     figures = {k: dict(zip(rungs, v.mean(1).tolist(), strict=True)) for k, v in columns.items()}
     settings = {"tolerance": gate.tolerance, "risk": gate.risk, "n_trajectories": n}
     title = f"World model, by horizon, on {n} validation trajectories"
-    return Report(title, figures | settings, [shortage(gate) or repr(gate)])
+    lines = [shortage(gate) or repr(gate)]
+    if speedup is not None:
+        verdict = "" if speedup > 1 else ": the solver is faster, and the better tool"
+        lines.append(
+            f"At {rungs[-1]} frames predict has {speedup:.2g} times the solver's speed{verdict}"
+        )
+    return Report(title, figures | settings | {"speedup": speedup}, lines)
 
 # %% ../../nbs/world/gate.ipynb #envelope
 def summarise(states: np.ndarray) -> np.ndarray:

@@ -18,7 +18,16 @@ from ..arrays import like
 from ..guard import Ranges
 from .environment import Environment
 from .gate import Gate, shortage, summarise, with_rounding
-from .layout import PIECE, Params, as_params, check_horizon, stack, take
+from tsfast.world.layout import (
+    PIECE,
+    Params,
+    as_params,
+    check_horizon,
+    stack,
+    stacked_ranges,
+    take,
+    window,
+)
 from .networks import WorldNetwork
 from .physics import Physics, check_states, is_physical
 
@@ -34,6 +43,8 @@ class StepDoubling(nn.Module):
         whole = horizon.clamp_min(2)
         half = (whole / 2).floor()
         direct, midway = self.network(state, whole, params), self.network(state, half, params)
+        if isinstance(self.network, WorldNetwork):
+            params = self.network.after(params, half)
         chained = self.network(midway, whole - half, params)
         one_frame = (horizon < 2).reshape(-1, *[1] * (state.ndim - 1))
         return torch.where(one_frame, midway, direct), (direct - chained).square().sum(1).sqrt()
@@ -63,34 +74,48 @@ class Jumper:
         """A batch of `n` states, in pieces that suit the network's device."""
         return self.layout.pieces(n, PIECE // 2 if self.network.scaler.std.is_cpu else 8 * PIECE)
 
+    def _stacked(self, params: Params, n: int) -> np.ndarray:
+        return stack(self.layout, params, n, self.network.max_horizon)
+
     def tensors(self, states: np.ndarray, horizon: Any, params: Params) -> list[Tensor]:
         """The network's three arguments, on its device and in the precision of its states."""
-        arrays = states, np.full(len(states), horizon), stack(self.layout, params, len(states))
+        arrays = states, np.full(len(states), horizon), self._stacked(params, len(states))
         given = (torch.from_numpy(np.require(array, None, ["C", "W"])) for array in arrays)
         return [tensor.to(self.network.scaler.std) for tensor in given]
 
     @torch.no_grad()
-    def one_pass(self, states: Any, horizon: int, params: Mapping[str, Any] | None = None) -> Any:
+    def one_pass(
+        self,
+        states: Any,
+        horizon: int,
+        params: Mapping[str, Any] | None = None,
+        *,
+        inputs: Any = None,
+    ) -> Any:
         """The network's states from a single call, whatever the horizon: no map and no gate."""
         batch, single = check_states(self.physics, states)
-        values, frames = as_params(self.layout, params, len(batch)), check_horizon(horizon)
+        frames, longest = check_horizon(horizon), self.network.max_horizon
+        if self.layout.inputs and frames > longest:
+            raise ValueError(f"one pass reads up to {longest} frames of inputs; got {frames}")
+        values = as_params(self.layout, params, len(batch), inputs, frames)
         result = np.empty(batch.shape, batch.dtype)
         for rows in self.pieces(len(batch)):
-            inputs = self.tensors(batch[rows], frames, take(values, rows))
-            result[rows] = self.network(*inputs).cpu().numpy()
+            arguments = self.tensors(batch[rows], frames, take(values, rows))
+            result[rows] = self.network(*arguments).cpu().numpy()
         return like(result[0] if single else result, states)
 
     @torch.no_grad()
     def judge(self, states: np.ndarray, horizon: int, params: Params) -> tuple[np.ndarray, ...]:
         """One jump: states, maps, scores, and each index into `REASONS` apart from the score's."""
+        params = window(params, 0, horizon)
         outputs = StepDoubling(self.network)(*self.tensors(states, horizon, params))
         later, error_map = (output.cpu().numpy() for output in outputs)
         score = error_map.reshape(len(states), -1).mean(1, dtype=np.float64)
-        ends = np.reshape(list(self.layout.params.values()), (-1, 2)).T
+        ends = stacked_ranges(self.layout, self.network.max_horizon).T
         trained = with_rounding(Ranges(*ends), outputs[0].dtype)
         with np.errstate(all="ignore"):
             objections = [
-                ~trained.contains(stack(self.layout, params, len(states))).all(1),
+                ~trained.contains(self._stacked(params, len(states))).all(1),
                 ~self.envelope.contains(summarise(states)).all(1),
                 ~is_physical(self.physics, later) | ~np.isfinite(score),
             ]
@@ -116,11 +141,13 @@ def gated_jumps(
     horizon: int,
     params: Mapping[str, Any] | None,
     n_jumps: int | None = None,  # outputs, `horizon` frames apart; None gives one, with no axis
+    inputs: Any = None,
 ) -> Prediction:
     """The states after each `horizon` frames, with what the gate made of them."""
     batch, single = check_states(jumper.physics, states)
-    values, longest = as_params(jumper.layout, params, len(batch)), jumper.network.max_horizon
-    whole, rest = divmod(check_horizon(horizon), longest)
+    horizon, longest = check_horizon(horizon), jumper.network.max_horizon
+    values = as_params(jumper.layout, params, len(batch), inputs, horizon * (n_jumps or 1))
+    whole, rest = divmod(horizon, longest)
     jumps = [longest] * whole + [rest] * (rest > 0)
     limit = {jump: gate.threshold(jump) if gate else np.inf for jump in set(jumps)}
     size = (len(batch), n_jumps or 1)
@@ -128,9 +155,10 @@ def gated_jumps(
     maps = np.zeros((*size, *jumper.layout.grid), batch.dtype)
     scores, reasons = np.zeros(size), np.zeros(size, int)
     for rows in jumper.pieces(len(batch)):
-        now, own = batch[rows], take(values, rows)
+        now, plan, frame = batch[rows], take(values, rows), 0
         for k in range(size[1]):
             for jump in jumps:
+                own, frame = window(plan, frame, jump), frame + jump
                 later, error_map, score, reason = jumper.judge(now, jump, own)
                 reason = np.maximum(reason, score >= limit[jump])
                 later, doubted = later.astype(batch.dtype, copy=False), reason > 0

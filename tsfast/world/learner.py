@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from ..arrays import count, positive
 from ..training import FreshBatches, Learner, Loaders
 from .environment import Environment, draw_pairs, split_rng
-from .layout import slices, stack
+from .layout import slices, stack, stacked_ranges
 from .networks import WorldNetwork
 
 # %% ../../nbs/world/learner.ipynb #ladder
@@ -39,7 +39,7 @@ def draw_horizons(max_horizon: int, size: tuple[int, ...], rng: np.random.Genera
     return np.choose(rng.choice(4, size, p=[0.25, 0.25, 0.15, 0.35]), choices)
 
 # %% ../../nbs/world/learner.ipynb #pool
-Batch = tuple[Tensor, ...]  # start, target, horizon, parameters
+Batch = tuple[Tensor, ...]  # start, target, horizon, parameters and inputs
 
 
 class PairPool:
@@ -62,8 +62,9 @@ class PairPool:
             raise ValueError(f"memory must hold two pairs of {pair_bytes:,} bytes; got {memory}")
         self.per_trajectory = min(24, size // 2)
         self.n_fresh = max(1, size // (10 * self.per_trajectory))  # trajectories a refill
+        width = len(stacked_ranges(env.layout, max_horizon))
         self.states: np.ndarray = np.empty((size, 2, *env.layout.shape), env.data_dtype)
-        self.horizon, self.params = np.empty(size), np.empty((size, len(env.layout.params)))
+        self.horizon, self.params = np.empty(size), np.empty((size, width))
         self.n_added = self.n_drawn = 0
 
     def __len__(self) -> int:
@@ -79,7 +80,7 @@ class PairPool:
         rows = (self.n_added + np.arange(len(pairs))) % len(self.states)
         self.states[rows, 0], self.states[rows, 1] = pairs.start, pairs.target
         self.horizon[rows] = pairs.horizon
-        self.params[rows] = stack(self.env.layout, pairs.params, len(pairs))
+        self.params[rows] = stack(self.env.layout, pairs.params, len(pairs), self.max_horizon)
         self.n_added += len(pairs)
 
     def draw(self, generator: torch.Generator) -> Batch:
@@ -162,7 +163,7 @@ class WorldLearner(Learner):
         env, size, self.chain_share = pool.env, pool.batch_size, chain_share
         rng = split_rng("val", seed)
         held = draw_pairs(env, draw_horizons(network.max_horizon, (2 * size, 2), rng), rng, "val")
-        params = stack(env.layout, held.params, len(held))
+        params = stack(env.layout, held.params, len(held), network.max_horizon)
         arrays = held.start, held.target, 1.0 * held.horizon, params
         valid = [[array[rows] for array in arrays] for rows in slices(len(held), size)]
         dls = Loaders(FreshBatches(pool.draw, steps_per_epoch, seed), valid)
@@ -189,7 +190,7 @@ class WorldLearner(Learner):
             with torch.no_grad():
                 start = start.clone()
                 start[chained] = self.jump(start[chained], half[chained], params[chained])
-            horizon = horizon - half
+            horizon, params = horizon - half, self.model.after(params, half)
         return self.jump(start, horizon, params)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

@@ -20,8 +20,13 @@ from .layout import Layout
 from .networks import WorldNetwork, zeroed
 
 # %% ../../nbs/world/unet.ipynb #wrap
+def _wrapped(x: Tensor, axis: int) -> Tensor:
+    """`x` with a ghost cell from the far side at either end of `axis`."""
+    return torch.cat([x.narrow(axis, -1, 1), x, x.narrow(axis, 0, 1)], dim=axis)
+
+
 class _Wrap(torch.autograd.Function):
-    """Periodic padding by one cell, in fewer copies than `F.pad` and its gradient take."""
+    """`_wrapped` on both axes, in fewer copies than it and its gradient take."""
 
     @staticmethod
     def forward(ctx: object, x: Tensor) -> Tensor:
@@ -42,17 +47,15 @@ class _Wrap(torch.autograd.Function):
 # %% ../../nbs/world/unet.ipynb #block
 class _Conv(nn.Conv2d):
     def __init__(self, width: int, layout: Layout) -> None:
-        rows = 3 if len(layout.grid) == 2 else 1
-        super().__init__(width, width, (rows, 3), padding=0 if layout.periodic else (rows // 2, 1))
-        self.periodic = layout.periodic
+        flat, self.wraps = len(layout.grid) == 1, (False, *layout.wraps)[-2:]
+        padding = int(not (flat or self.wraps[0])), int(not self.wraps[1])
+        super().__init__(width, width, (1 if flat else 3, 3), padding=padding)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.periodic and self.kernel_size[0] == 3 and self.training:
-            x = _Wrap.apply(x)
-        elif self.periodic:
-            if self.kernel_size[0] == 3:
-                x = torch.cat([x[:, :, -1:], x, x[:, :, :1]], dim=2)
-            x = torch.cat([x[..., -1:], x, x[..., :1]], dim=3)
+        if all(self.wraps) and self.training:
+            return super().forward(_Wrap.apply(x))
+        for axis, wraps in enumerate(self.wraps, 2):
+            x = _wrapped(x, axis) if wraps else x
         return super().forward(x)
 
 
@@ -105,15 +108,18 @@ class GridNet(WorldNetwork):
         max_horizon: int = 64,
         widths: Sequence[int] = (32, 48, 64, 96),  # features on each level, finest first
         patch: int | None = None,  # cells along a patch's side; by default about 1/32 of the grid
+        position: bool = True,  # False where the laws are the same everywhere
     ) -> None:
         widths, patch = [count("each width", w) for w in widths], _patch_size(layout.grid, patch)
-        super().__init__(layout, max_horizon, widths=widths, patch=patch)
+        super().__init__(layout, max_horizon, widths=widths, patch=patch, position=position)
         flat, levels = len(layout.grid) == 1, list(pairwise(widths))
         self.patch, self.pool = ((1, patch), (1, 2)) if flat else ((patch, patch), (2, 2))
         self.logged = [layout.channels.index(name) for name in layout.positive]
         n_channels, cells, n_code = len(layout.channels), prod(self.patch), 64
-        self.embed = nn.Sequential(MLP(2 + len(layout.params), n_code, 96, 2, nn.SiLU), nn.SiLU())
+        self.embed = nn.Sequential(MLP(self.n_condition, n_code, 96, 2, nn.SiLU), nn.SiLU())
         self.stem = _Pointwise((n_channels + len(self.logged)) * cells, widths[0])
+        patches = [n // patch for n in layout.grid]
+        self.place = nn.Parameter(torch.zeros(*patches, widths[0])) if position else None
         self.encoder = nn.ModuleList(_Block(width, n_code, layout) for width in widths)
         self.decoder = nn.ModuleList(_Block(width, n_code, layout) for width in widths)
         self.inner_down = nn.ModuleList(nn.Conv2d(a, b, self.pool, self.pool) for a, b in levels)
@@ -128,7 +134,8 @@ class GridNet(WorldNetwork):
         z, code = _patches(z, self.layout.grid, self.patch), self.embed(condition)
         offset = (self.scaler.mean / self.scaler.std).flatten()
         logs = [0.5 * (z[..., k, :] + offset[k]).abs().add(0.01).log() + 0.5 for k in self.logged]
-        x = self.stem(torch.cat([z.flatten(3).clamp(-12, 12), *logs], dim=3)).permute(0, 3, 1, 2)
+        x = self.stem(torch.cat([z.flatten(3).clamp(-12, 12), *logs], dim=3))
+        x = (x if self.place is None else x + (3 * self.place).to(x.dtype)).permute(0, 3, 1, 2)
         skips, (high, wide) = [], self.pool
         for level, block in enumerate(self.encoder):
             if level:

@@ -226,5 +226,8 @@ class Euler2D(IdealGas, Environment):
         spread(run, len(states))
         return states
 
+    def network(self, **sizes: Any) -> WorldNetwork:
+        return super().network(**{"position": False} | sizes)
+
     def coarsened(self, factor: int) -> Self:
         return type(self)(self.n // factor, self.cfl)

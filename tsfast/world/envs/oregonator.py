@@ -7,7 +7,7 @@ __all__ = ['KAPPA', 'FRAME_DT', 'BURN_IN', 'MIN_EPS', 'MAX_VALUE', 'substeps', '
 
 # %% ../../../nbs/world/envs/oregonator.ipynb #imports
 from math import ceil
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ...arrays import count, one_of, positive
 from ...parallel import kernel, spread
 from ..environment import Environment, draw_from
 from ..layout import Layout, Params, take
+from ..networks import WorldNetwork
 
 # %% ../../../nbs/world/envs/oregonator.ipynb #constants
 KAPPA = 0.002
@@ -219,6 +220,9 @@ class Oregonator(Environment):
     def evolve(self, states: np.ndarray, params: Params, frames: int) -> np.ndarray:
         refine = self.refine if self.scheme == "accurate" else None
         return _advance(states, params["eps"], params["f"], self.length / self.n, frames, refine)
+
+    def network(self, **sizes: Any) -> WorldNetwork:
+        return super().network(**{"position": False} | sizes)
 
     def augment(self, pair: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         flip_y, flip_x, swap = rng.integers(2, size=3)
