@@ -204,7 +204,8 @@ def test_of_several_starts_it_follows_the_one_that_the_log_singles_out():
     kalman.start_from((starts, None), (-starts, None))
     past, undecided = kalman.smooth(y, u), kalman.smooth(y[:20], u[:20])
     assert abs(past.state + 2).max() < 0.03 and past.std.max() < 0.03
-    assert_allclose(undecided.std, 8**0.5, rtol=0.05)  # half the odds lie 4 away
+    assert_allclose(undecided.std, 2, rtol=0.05)  # half the odds lie at 2, and half at -2
+    assert abs(undecided.state).max() < 0.2
 
 
 def test_it_starts_afresh_and_leaves_the_filter_as_it_was():

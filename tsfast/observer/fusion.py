@@ -68,7 +68,8 @@ def _compiled(n: int, n_params: int, coordinates: CoordinateMap | None) -> Nativ
     p.fill(_onwards(code.job, 1))
     angles, places, rows = (_onwards(code.job, 1 + n_params + k * n) for k in range(3))
     graphs = (coordinates.encode, coordinates.decode) if coordinates else ()
-    encode, decode = [Emitter(code, g) for g in graphs] or [lambda at, out: out.fill(at["x"])] * 2
+    emitters: list[Any] = [Emitter(code, graph) for graph in graphs]
+    encode, decode = emitters or [lambda at, out: out.fill(at["x"])] * 2
     for k in code.range(code.job[0].to(INT)):
         _write_shares(code, row := _onwards(rows, k * (6 * n + 2)), angles, a, b, share)
         encode({"x": a, "p": p}, z_a)
@@ -87,7 +88,7 @@ class _Blend:
 
     def __init__(self, names: Sequence[str], angles: Any = (), system: System | None = None):
         coded = system.coordinates if system and system.declares_coordinates else None
-        params = system.param_array() if system and coded else []
+        params: Any = system.param_array() if system and coded else []
         own, place = coded.names if coded else names, {k: i for i, k in enumerate(names)}
         spare = (i for name, i in place.items() if name not in own)
         places = [place[name] if name in place else next(spare) for name in own]
@@ -187,7 +188,7 @@ def _ahead(fused: "FusedEstimator", stream: Stream, u: np.ndarray, gaps: np.ndar
     state, std = fused._blend(np.hstack([*a[:2], *b[:2]]), fused.omega, last[-1])
     state[0], std[0] = stream.present
     outputs = [dict(zip(k, np.transpose(v[2:]), strict=True)) for k, v in ((of_a, a), (of_b, b))]
-    both = [
+    both: Any = [
         [own.get(k) for k in names] for own in (outputs[1] | outputs[0], outputs[0] | outputs[1])
     ]
     pair = np.transpose(both, (2, 0, 3, 1)).reshape(len(u), -1)
@@ -264,8 +265,8 @@ class FusedEstimator(Estimator):
     def advance_log(self, memory: Any, y: np.ndarray, u: np.ndarray, gaps: Any) -> AdvancedLog:
         parts = zip(self._parts, memory[:2], strict=True)
         a, b = (part.advance_log(own, y[:, columns], u, gaps) for (part, columns), own in parts)
-        pairs, *fused = _fuse_logs(self, [a[1:], b[1:]])
-        return (a[0], b[0], pairs[-1].copy() if len(y) else memory[2]), *fused
+        pairs, states, stds, codes = _fuse_logs(self, [a[1:], b[1:]])
+        return (a[0], b[0], pairs[-1].copy() if len(y) else memory[2]), states, stds, codes
 
     def ahead(self, stream: Stream, u: np.ndarray, gaps: np.ndarray) -> Ahead:
         if self.system is None or stream.present is None:

@@ -238,8 +238,11 @@ def smooth_from(
     angles = np.pad(kalman.domain.angles, (0, values.shape[1] - n))
     for alone, odds in others:
         theirs, their_stds, _ = _one_belief(kalman, alone, log)
-        squares = their_stds**2 + wrapped(theirs - values, angles) ** 2
-        stds, total = np.sqrt((total * stds**2 + odds * squares) / (total + odds)), total + odds
+        total, apart = total + odds, wrapped(theirs - values, angles)
+        share = odds / total
+        shift = share * apart * kalman.blends
+        ours, their_squares = stds**2 + shift**2, their_stds**2 + (apart - shift) ** 2
+        values, stds = values + shift, np.sqrt((1 - share) * ours + share * their_squares)
     codes[:, : y.shape[1]] |= kalman.screen.sift(stream.history, y)[2].astype(np.uint8)
     time, _ = stream.clock(gaps if stream.n_steps else with_first(gaps, kalman.dt), kalman.dt)
     params, params_std = (dict(zip(names, v.T[n:], strict=False)) for v in (values, stds))

@@ -93,12 +93,12 @@ def _estimate(loss: WindowLoss, times: np.ndarray, n_passes: int, seed: int) -> 
         start, end = window.span
         raise ValueError(f"times must be a list within the fitted window, {start:g} to {end:g}")
     z, z_std, std = path.at(times)
-    inside, z, z_std = map(network.tensor, (inside, z, z_std))
-    state, on_path = (network.eval()(inside, z, reach)[0] for reach in (z_std, 0 * z_std))
+    time, mean, reach = map(network.tensor, (inside, z, z_std))
+    state, on_path = (network.eval()(time, mean, own)[0] for own in (reach, 0 * reach))
     variance = (state - on_path) ** 2
     if n_passes > 1:
         with seeded(seed):
-            passes = [network.train()(inside, z, z_std)[0] for _ in range(n_passes)]
+            passes = [network.train()(time, mean, reach)[0] for _ in range(n_passes)]
         variance += torch.stack(passes).var(0)
     std = np.sqrt(std**2 + as_array("std", variance))
     tuned = np.zeros(len(times), bool)
