@@ -1,6 +1,11 @@
-"""Reduced surrogates of large systems, beside our own solver and operator inference."""
+"""Reduced surrogates of large systems, beside our own solver and operator inference.
 
+With names of cases as arguments it measures those alone, and keeps the last rows of the others.
+"""
+
+import json
 import resource
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -35,8 +40,8 @@ def hardening_chain(n: int = 60) -> tsfast.System:
 
 
 CASES = {  # the system, dt, the runs that are scored and timed, and the measure over the states
-    "digester": (systems.adm1, 1 / 24, 64, 64, np.median),
-    "heated plate": (systems.heated_plate, 2.0, 12, 3, None),
+    "digester": (systems.adm1, 1 / 24, 128, 128, np.median),
+    "heated plate": (systems.heated_plate, 2.0, 12, 4, None),
     "tubular reactor": (systems.tubular_reactor, 0.05, 32, 8, None),
     "hardening chain": (hardening_chain, 0.1, 32, 8, None),
 }
@@ -77,76 +82,95 @@ def operator_inference(surrogate: Any, x0: Any, u: Any, params: Any) -> tuple[np
             return basis.decode(np.load(Path(folder) / "runs.npy")), about
 
 
-def measure(name: str) -> tuple[list[object], list[object]]:
-    use_one_thread()
-    make, dt, n_runs, n_timed, over_states = CASES[name]
-    system = make()
-    surrogate, training = timed(lambda: tsfast.fit_surrogate(system, dt, seed=0, show_bar=False))
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    x0, u, params = fresh_scenarios(system, dt, n_runs)
-    truth = system.simulate(x0, u, dt, params=params, rtol=2e-5)
-    spread, half = truth.std((0, 1)), np.ptp(system.state_range, axis=1) / 2
-
-    def error(x: np.ndarray) -> float:
-        with np.errstate(all="ignore"):
-            by_state = np.sqrt(np.mean(((x - truth[: len(x)]) / spread) ** 2, (0, 1)))
-        return float(over_states(by_state) if over_states else np.sqrt(np.mean(by_state**2)))
-
-    own = [{k: float(v[b]) for k, v in params.items()} for b in range(n_timed)]
-
-    def singly(simulate: Any) -> list[np.ndarray]:
-        return [simulate(x0[b], u[b], params=own[b]) for b in range(n_timed)]
+def race(surrogate: Any, x0: Any, u: Any, params: Any, error: Any) -> list[str]:
+    """The times of these runs, by the solver and by the surrogate. `error` judges their states."""
+    system, half = surrogate.system, np.ptp(surrogate.system.state_range, axis=1) / 2
+    own = [{k: float(v[b]) for k, v in params.items()} for b in range(len(u))]
 
     def a_step(simulate: Any, repeats: int = 5) -> float:
-        def all_runs() -> None:
-            for b in range(n_timed):
-                simulate(x0[b], u[b], params=own[b])
+        def singly() -> None:
+            for b, p in enumerate(own):
+                simulate(x0[b], u[b], params=p)
 
-        return 1e6 * cpu_seconds(all_runs, repeats) / n_timed / (u.shape[1] - 1)
-
-    accuracy, handed_over = error(surrogate.simulate(x0, u, params=params)), surrogate.solver_share
-    matched: list[Any] = []
-    for rtol in 10.0 ** -np.arange(1, 5):
-        solve = partial(system.simulate, dt=dt, rtol=rtol, atol=rtol * half, on_failure="nan")
-        if len(matched) < 2 and (error(np.array(singly(solve))) <= accuracy or rtol < 2e-4):
-            matched.append((a_step(solve, 2), rtol, solve))
-    solver, rtol, solve = min(matched, key=lambda row: row[0])
-    ours, outputs = a_step(surrogate.simulate), a_step(surrogate.simulate_outputs)
-    few = x0[:16], u[:16], {k: v[:16] for k, v in params.items()}
-    batch = [
-        cpu_seconds(partial(f, *few[:2], params=few[2]), 1) for f in (solve, surrogate.simulate)
-    ]
+        return 1e6 * cpu_seconds(singly, repeats) / len(u) / (u.shape[1] - 1)
 
     def stepping() -> None:
         x = x0[0]
         for row in u[0, :200]:
             x = surrogate.step(x, row, params=own[0] or None)
 
+    accuracy, matched = error(surrogate.simulate(x0, u, params=params)), []
+    for scale in (None, half):
+        for rtol in 10 ** -np.arange(1, 6, 0.25):
+            atol = None if scale is None else rtol * scale
+            solve = partial(
+                system.simulate, dt=surrogate.dt, rtol=rtol, atol=atol, on_failure="nan"
+            )
+            if error(solve(x0, u, params=params)) <= accuracy:
+                matched.append((a_step(solve, 2), rtol, solve))
+                break
+    solver, rtol, solve = min(matched, key=lambda row: row[0])
+    ours, outputs = a_step(surrogate.simulate), a_step(surrogate.simulate_outputs)
+    batch = [cpu_seconds(partial(f, x0, u, params=params), 2) for f in (solve, surrogate.simulate)]
+    ratios = solver / ours, solver / outputs, batch[0] / batch[1]
+    return [
+        *(f"{solver:.3g}", f"{rtol:.0e}", f"{ours:.2f}", *(f"{ratio:.1f}" for ratio in ratios)),
+        f"{1e6 * cpu_seconds(stepping) / 200:.1f}",
+    ]
+
+
+def measure(name: str) -> tuple[list[object], list[list[str]]]:
+    use_one_thread()
+    make, dt, n_runs, n_timed, over_states = CASES[name]
+    system = make()
+    surrogate, training = timed(lambda: tsfast.fit_surrogate(system, dt, seed=0, show_bar=False))
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print(*surrogate.report.lines, sep="\n", flush=True)
+    x0, u, params = fresh_scenarios(system, dt, n_runs)
+    truth = system.simulate(x0, u, dt, params=params, rtol=2e-5)
+    spread = truth.std((0, 1))
+
+    def error(x: np.ndarray, runs: Any = slice(None)) -> float:
+        with np.errstate(all="ignore"):
+            by_state = np.sqrt(np.mean(((x - truth[runs]) / spread) ** 2, (0, 1)))
+        return float(over_states(by_state) if over_states else np.sqrt(np.mean(by_state**2)))
+
+    accuracy, handed_over = error(surrogate.simulate(x0, u, params=params)), surrogate.solver_share
+    groups, speeds = {name: np.arange(n_timed)}, []
+    if name == "digester":
+        busy = np.diff(u, axis=1).any(2).mean(1) > 0.9
+        groups["digester, feed changing hourly"] = np.flatnonzero(busy)
+    for label, runs in groups.items():
+        given = x0[runs], u[runs], {k: v[runs] for k, v in params.items()}
+        speeds.append([label, *race(surrogate, *given, partial(error, runs=runs))])
+    print(training, accuracy, speeds, flush=True)
     peer, about = operator_inference(surrogate, x0, u, params)
     accuracies = [
         *(name, len(system.states), surrogate.report.modes, f"{training:.0f}", f"{memory:.1f}"),
         *(f"{accuracy:.2%}", f"{handed_over:.2%}", f"{error(peer):.2%}"),
         f"{about['operators']}, {about['modes']}",
     ]
-    speeds = [
-        *(name, f"{solver:.3g}", f"{rtol:.0e}", f"{ours:.2f}", f"{solver / ours:.1f}"),
-        *(f"{solver / outputs:.1f}", f"{batch[0] / batch[1]:.1f}"),
-        f"{1e6 * cpu_seconds(stepping) / 200:.1f}",
-    ]
-    print(surrogate.report.lines, accuracies, speeds, sep="\n", flush=True)
+    print(accuracies, flush=True)
     return accuracies, speeds
 
 
 if __name__ == "__main__":
-    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:  # each has its own peak memory
-        accuracies, speeds = zip(*pool.map(measure, CASES), strict=True)
+    kept = Path(tempfile.gettempdir()) / "tsfast-large-surrogates.json"
+    rows = json.loads(kept.read_text()) if sys.argv[1:] and kept.exists() else {}
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:  # each has its own peak memory
+        for case in sys.argv[1:] or CASES:
+            rows[case] = pool.submit(measure, case).result()
+            kept.write_text(json.dumps(rows))
+    if missing := [case for case in CASES if case not in rows]:
+        sys.exit(f"still to measure: {missing}")
+    accuracies, speeds = zip(*(rows[case] for case in CASES), strict=True)
     page = Report("Surrogates of large systems")
     page.text(
         "`fit_surrogate` with its defaults, on fresh scenarios and with the guard on: 60 days in "
         "hours for the digester, whose scenarios also vary its constants, and 500 steps for the "
         "others. The error is each state's RMS over its standard deviation; then the median over "
         "the digester's states, and the RMS over the others'. Training is the whole call. The "
-        "chain declares no scenarios, starts from rest, and played no part in choosing the method."
+        "chain declares no scenarios, and is scored from rest under random inputs."
     )
     page.text(
         "Operator inference (`opinf` 0.6.0, in discrete time) gets 20,000 steps of the same "
@@ -157,10 +181,13 @@ if __name__ == "__main__":
     header = "System|States|Modes|Training, s|Peak memory, GB|Error|Handed over|opinf's error"
     page.table([*header.split("|"), "Its operators, modes"], accuracies)
     page.text(
-        "Times are µs a step, over whole calls of one run each. The solver runs at the faster of "
-        "the two loosest powers of ten for its tolerance that are as accurate. A batch is up to "
-        "16 runs, which the solver too takes in one call. `step` is one call in a loop."
+        "Times are µs a step, over whole calls of one run each. The solver runs at the loosest "
+        "rtol, in quarters of a decade, that is as accurate on the timed runs; its atol is the "
+        "default or rtol times the half range, whichever is faster. In a batch, both take those "
+        "runs in one call. `step` is one call in a loop. The digester's feed is mostly constant "
+        "for days, which the solver crosses in a few steps; its second row holds those of the "
+        "runs whose feed changes every hour."
     )
     header = "System|Solver|Its rtol|Surrogate|Speed-up|With outputs alone|In a batch|`step`"
-    page.table(header.split("|"), speeds)
+    page.table(header.split("|"), [row for case in speeds for row in case])
     page.save()

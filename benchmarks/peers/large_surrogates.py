@@ -12,6 +12,9 @@ import opinf
 warnings.simplefilter("ignore")
 folder, began = Path(sys.argv[1]), time.process_time()
 data = dict(np.load(folder / "data.npz"))
+axes = np.linalg.svd(data["z"], full_matrices=False)[2]  # so that the leading modes come first
+for name in ("z", "z_next", "valid", "starts"):
+    data[name] = data[name] @ axes.T
 z, z_next, inputs = data["z"], data["z_next"], data["inputs"]
 (_, n_modes), m = z.shape, inputs.shape[1]
 
@@ -40,5 +43,5 @@ _, r, operators, regularizer, model = min(tried, key=lambda row: row[0])
 model.solver.regularizer = regularizer
 model.refit()
 seconds = time.process_time() - began
-np.save(folder / "runs.npy", free_runs(model, data["starts"], data["test_inputs"]))
+np.save(folder / "runs.npy", free_runs(model, data["starts"], data["test_inputs"]) @ axes)
 print("\n" + json.dumps({"modes": r, "operators": operators, "seconds": seconds}))

@@ -121,7 +121,7 @@ def _race(surrogate: Surrogate, trial: Trial, accuracy: float) -> dict[str, floa
     def seconds(run: Callable[[Runs], Any]) -> float:
         return _seconds(lambda: [run(piece.runs) for piece in pieces]) / few.counted.size
 
-    for rtol in 10 ** -np.arange(1, 8.5, 1 if surrogate.basis else 0.5):
+    for rtol in 10 ** -np.arange(1, 8.5, 0.5):
         settings: Any = {"rtol": rtol, "atol": rtol * half, "max_steps": 5000}
         solve = partial(system.solve, on_failure="nan", hold=surrogate.hold, **settings)
         if (

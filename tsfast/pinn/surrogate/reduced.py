@@ -79,11 +79,13 @@ def _train(
         model = PlainStep(r, n_in - r, hidden_size or width, hidden_layer, seed=options["seed"])
         learner = RolloutLearner(model, *data, **options)
         learner.fit(steps=total, lr=1e-2, schedule=flat_cos(0.1, warmup=0.02))
-        return learner.validate()[0], learner
+        with torch.no_grad():
+            errors = learner.roll(model, *(part.to(learner.device) for part in data[2].whole()))
+        return float(errors.square().sum(2).mean().sqrt()), learner
 
     tried = [trained(64, steps or _FIRST_STEPS)]
     if steps is None and (shortfall := tried[0][0] / _GOOD_ENOUGH) > 1:
-        total = int(min(3 * _FIRST_STEPS * shortfall, _MOST_STEPS))
+        total = int(min(2 * _FIRST_STEPS * shortfall, _MOST_STEPS))
         tried.append(trained(64 if shortfall < 4 else 96, total))
     return min(tried, key=lambda pair: pair[0])[1]
 
@@ -115,7 +117,9 @@ def _set_trust(surrogate: Surrogate, basis: Basis, trial: Trial, tolerance: ndar
     features = model.features(torch.tensor(rows, dtype=torch.float32))
     novelty = (features @ model.novelty[:, :-1].T + model.novelty[:, -1]).square().sum(-1)
     distance = np.clip(2 * rms((basis.decode(z) - trial.truth) / tolerance, 2).max(), 0.1, 0.5)
-    first_check = max(256, len(tolerance))  # a solver's step costs about as much as so many of ours
+    first_check = max(
+        256, 4 * len(tolerance)
+    )  # a check costs about one step of ours for each state
     limits = np.array([2 * float(novelty.max())])
     surrogate.trust = Trust(tolerance, limits, float(distance), first_check=first_check)
 

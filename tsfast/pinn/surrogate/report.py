@@ -33,8 +33,10 @@ def _lines(f: Report) -> Iterator[str]:
     )
     yield f"A step takes {network:.2f} µs, or {guarded:.2f} µs with the guard on."
     race = f"The solver, as accurate at rtol {f.solver_rtol:.0e}, takes {solver:.2f} µs"
-    if f.speedup > 1:
+    if f.speedup >= 2:
         yield f"{race}: the surrogate is {f.speedup:.1f} times faster."
+    elif f.speedup > 1:
+        yield f"{race}: under twice as long, so the solver is the better tool here."
     else:
         yield f"{race}: it is {1 / f.speedup:.1f} times faster, and the better tool here."
 

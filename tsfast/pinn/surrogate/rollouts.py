@@ -69,7 +69,7 @@ class Windows:
         return tuple(map(np.concatenate, zip(z, *[u] * self.ends, p, strict=True)))
 
 # %% ../../../nbs/pinn/surrogate/rollouts.ipynb #learner
-_EPOCH = 250
+_EPOCH, _KICKS = 250, 256
 _PHASES = ((0.75, 256, 1), (0.95, 48, 12), (1.0, 32, 48))  # up to this share: windows, their steps
 
 
@@ -96,7 +96,7 @@ class RolloutLearner(Learner):
     ) -> None:
         def draw(generator: torch.Generator) -> tuple[Tensor, ...]:
             _, count, length = next(phase for phase in _PHASES if self.progress <= phase[0])
-            return *runs.draw(count, length, generator), *kicks.draw(256, 1, generator)
+            return *runs.draw(count, length, generator), *kicks.draw(_KICKS, 1, generator)
 
         generator = torch.Generator().manual_seed(0)
         self.points, change = single_steps(*(w.draw(20_000, 1, generator) for w in (runs, kicks)))
@@ -121,12 +121,11 @@ class RolloutLearner(Learner):
     def losses(self, batch: Any) -> dict[str, Tensor]:
         if len(batch) == 2:
             return {"free run": _size(self.roll(self.model, *batch)).exp()}
-        stretches, single = (batch[:2], batch[2:]), batch[1].shape[1] == 1
-        start, change = single_steps(*stretches[not single :])
-        terms = {"step": _size((self.model.change(start) - change) * (self.spread * self.weight))}
-        if not single:
-            terms["rollout"] = _size(self.roll(self.model, *batch[:2]) * self.weight.sqrt())
-        return terms
+        runs, kicks, single = batch[:2], batch[2:], batch[1].shape[1] == 1
+        start, change = single_steps(runs, kicks) if single else single_steps(kicks)
+        errors = (self.model.change(start) - change) * (self.spread * self.weight)
+        on_runs = errors[:-_KICKS] if single else self.roll(self.model, *runs) * self.weight.sqrt()
+        return {"runs": _size(on_runs), "kicks": _size(errors[-_KICKS:])}
 
 
 @torch.no_grad()
