@@ -77,15 +77,11 @@ def test_onnx_float64_model_keeps_a_large_offset(export):
 
 
 def test_onnx_pirnn(export):
-    model, rng = (
-        PIRNN(1, 2, init_sz=4, hidden_size=6, horizon=10, seed=0).eval(),
-        np.random.default_rng(0),
-    )
-    run, u, y = (
-        export(model)[0],
-        rng.normal(size=(2, 304, 1)).astype("f4"),
-        rng.normal(size=(2, 4, 2)).astype("f4"),
-    )
+    model = PIRNN(1, 2, init_sz=4, hidden_size=6, horizon=10, seed=0).eval()
+    rng = np.random.default_rng(0)
+    run = export(model)[0]
+    u = rng.normal(size=(2, 304, 1)).astype("f4")
+    y = rng.normal(size=(2, 4, 2)).astype("f4")
     y[0, 1, 0] = np.nan
     ours = model.forecast(u, y)
     for k in range(0, 300, 10):
@@ -148,11 +144,9 @@ def test_casadi_surrogate_values_and_jacobians(surrogate):
 
 
 def test_a_reduced_surrogate_exports_with_its_basis(export, reduced):
-    x0, u, Da = (
-        np.r_[[0.5] * 12, [1.0] * 12],
-        1 + 0.02 * np.sin(np.arange(90.0)).reshape(30, 3),
-        0.45,
-    )
+    x0 = np.r_[[0.5] * 12, [1.0] * 12]
+    u = 1 + 0.02 * np.sin(np.arange(90.0)).reshape(30, 3)
+    Da = 0.45
     ours = reduced.simulate(x0, u, params={"Da": Da}, fallback=False)
     run, step, by_onnx = export(reduced)[0], to_casadi(reduced), [x0[None]]
     by_casadi, z = [x0], step.encode(x0)

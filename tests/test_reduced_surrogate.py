@@ -4,15 +4,18 @@ import copy
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from sympy import exp, log, sin
+from sympy import asinh, exp, log, sin, sinh
 
 import tsfast
+from tsfast.export import to_casadi, to_onnx
 from tsfast.pinn import OutOfRangeWarning
+from tsfast.pinn.losses import SystemResidual
 from tsfast.systems import Coordinates
 from tsfast.systems.scenarios import draw_scenarios, random_inputs
 
@@ -164,15 +167,13 @@ def chain(n=18, **declared):
 
 def test_scenarios_may_vary_parameters_and_declare_coordinates(tmp_path):
     def scenarios(n, rng):
-        x0, u = (
-            np.ones(18) * rng.uniform(0.5, 1.5, (n, 1)),
-            random_inputs(np.array([[0.5, 2]]), n, 80, rng),
-        )
+        x0 = np.ones(18) * rng.uniform(0.5, 1.5, (n, 1))
+        u = random_inputs(np.array([[0.5, 2]]), n, 80, rng)
         return x0, u, {"k": rng.uniform(0.2, 0.5, n)}
 
     logs = Coordinates(
-        lambda x, p: {f"c{i}": log(x[f"c{i}"]) for i in range(18)},
-        lambda z, p: {f"c{i}": exp(z[f"c{i}"]) for i in range(18)},
+        lambda x, p: {f"c{i}": (log if i else asinh)(x[f"c{i}"]) for i in range(18)},
+        lambda z, p: {f"c{i}": (exp if i else sinh)(z[f"c{i}"]) for i in range(18)},
     )
     system = chain(
         scenarios=scenarios,
@@ -191,14 +192,18 @@ def test_scenarios_may_vary_parameters_and_declare_coordinates(tmp_path):
     loaded = tsfast.load(tmp_path / "chain.safetensors")
     assert_array_equal(loaded.simulate(x0, u, params=params), x)
     assert repr(loaded.report) == repr(surrogate.report)
+    first = {"x": x0, "u": u[:, 0], "u_next": u[:, 1], "p": params["k"][:, None]}
+    by_casadi = to_casadi(loaded)(*(value.T for value in first.values())).full().T
+    to_onnx(loaded, tmp_path / "chain.onnx")
+    by_onnx = onnxruntime.InferenceSession(tmp_path / "chain.onnx").run(None, first)[0]
+    alone = surrogate.simulate(x0, u[:, :2], params=params, fallback=False)[:, 1]
+    assert_allclose([by_casadi, by_onnx], [alone, alone], atol=1e-5)
 
 
 def test_without_scenarios_it_makes_some_up():
     system = chain(positive=[f"c{i}" for i in range(18)])
-    surrogate, u = (
-        tsfast.fit_surrogate(system, 0.1, steps=300, **QUIET),
-        1 + 0.4 * np.sin(np.arange(99) / 5),
-    )
+    surrogate = tsfast.fit_surrogate(system, 0.1, steps=300, **QUIET)
+    u = 1 + 0.4 * np.sin(np.arange(99) / 5)
     x = surrogate.simulate(np.zeros(18) + 0.01, u)
     assert x.min() >= 0 and surrogate.solver_share < 0.1
     assert_allclose(x, solved(surrogate, x[0], u), atol=0.03)
@@ -241,17 +246,43 @@ def test_a_system_in_discrete_time(modes):
         {"push": (-1, 1)},
         dt=0.02,
     )
-    surrogate, u = (
-        tsfast.fit_surrogate(system, 0.1, modes=modes, steps=300, **QUIET),
-        np.sin(np.arange(80) / 9),
-    )
+    surrogate = tsfast.fit_surrogate(system, 0.1, modes=modes, steps=300, **QUIET)
+    u = np.sin(np.arange(80) / 9)
     a, b, by_hand = 0.3, 0.0, []
     for push in u.repeat(5):
         by_hand.append((a, b))
         a, b = a + 0.02 * b, 0.98 * b + 0.02 * (push - 4 * np.sin(a))
     assert_allclose(surrogate.simulate([0.3, 0], u), by_hand[::5], atol=0.01)
     assert surrogate.solver_share == 0
+    assert_allclose(to_casadi(surrogate)([0.3, 0], u[0]).full()[:, 0], by_hand[5], atol=0.005)
     with pytest.raises(ValueError, match="steps of 0.02"):
         tsfast.fit_surrogate(system, 0.03)
     with pytest.raises(ValueError, match="in discrete time"):
         tsfast.pinn.PhysicsLoss(system)
+
+
+@pytest.mark.parametrize("modes", [None, 2])
+def test_learned_terms_and_tables_count_everywhere(modes):
+    drag, spring = tsfast.Learned("drag"), tsfast.Table([-2, 0, 2], [-5, 0, 3], smooth=True)
+    blank = tsfast.System(
+        lambda x, u, p: {"a": x.b, "b": u.push - spring(x.a) - x.b - drag(x.b)},
+        {"a": (-1, 1), "b": (-2, 2)},
+        {"push": (-1, 1)},
+        outputs=lambda x, u, p: {"lost": drag(x.b)},
+    )
+    weights = np.r_[drag.params[:3], 0, [0.1] * 8, [0] * 8, [0.7] * 8]  # 0.8 tanh(0.7 b)
+    system, u = blank.with_terms({"drag": drag.replace(params=weights)}), np.sin(np.arange(80) / 9)
+    truth = system.simulate([0.5, 0], u, 0.1)
+    assert abs(truth - blank.simulate([0.5, 0], u, 0.1)).max() > 0.05
+    assert float(to_casadi(system)([0, 1], 0)[1]) == pytest.approx(-1 - 0.8 * np.tanh(0.7))
+    run = torch.tensor(u)[None, :, None], torch.tensor(truth)[None]
+    right, wrong = (SystemResidual(each, 0.1)(*run)["b"] for each in (system, blank))
+    assert right < 1e-4 * wrong
+
+    surrogate = tsfast.fit_surrogate(system, 0.1, modes=modes, steps=300, **QUIET)
+    assert_allclose(surrogate.simulate([0.5, 0], u, fallback=False), truth, atol=0.01)
+    lost = surrogate.simulate_outputs([0.5, 0], u)
+    assert_allclose(lost, 0.8 * np.tanh(0.7 * truth[:, 1:]), atol=0.01)
+    if modes:
+        step = to_casadi(surrogate)
+        assert float(step.observe(step.encode([0, 1]), 0)) == pytest.approx(0.8 * np.tanh(0.7))

@@ -121,11 +121,9 @@ def _of_surrogate(ca: Any, surrogate: Surrogate) -> Any:
     modes = ca.DM(basis.down.T) @ (through(basis.graphs[0], x) - basis.centre)
     decode = read("x", state_reading(basis))
     function = _function(ca, "x_next", arguments, decode(advance(modes, *held.values())), ranges)
-    function.encode, function.advance, function.decode = (
-        _function(ca, "z", {"x": x}, modes),
-        advance,
-        decode,
-    )
+    function.encode = _function(ca, "z", {"x": x}, modes)
+    function.advance = advance
+    function.decode = decode
     function.observe = read("y", output_reading(basis), **{k: held[k] for k in "up" if k in held})
     return function
 

@@ -187,6 +187,23 @@ def _quiet_exporter() -> Iterator[None]:
     finally:
         logger.setLevel(level)
 
+# %% ../../nbs/export/onnx_file.ipynb #e7fc51d0
+_FLOAT32_ONLY = {"Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Erf"}
+
+
+def _cast_where_needed(graph: Any) -> None:
+    onnx = require("onnx", "onnx")
+    for k, node in reversed(list(enumerate(graph.node))):
+        if node.op_type in _FLOAT32_ONLY:
+            (argument,), (result,) = node.input, node.output
+            node.input[0], node.output[0] = f"{result}_argument32", f"{result}_32"
+            before = onnx.helper.make_node(
+                "Cast", [argument], node.input, to=onnx.TensorProto.FLOAT
+            )
+            after = onnx.helper.make_node("CastLike", [node.output[0], argument], [result])
+            graph.node.insert(k + 1, after)
+            graph.node.insert(k, before)
+
 # %% ../../nbs/export/onnx_file.ipynb #to-onnx
 def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
     "Write one step of `model` to `path`, with its ranges and sample time as metadata."
@@ -209,7 +226,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
         assert program is not None
         optimizer.fold_constants(program.model)
         optimizer.remove_unused_nodes(program.model)
-    proto = program.model_proto
+    _cast_where_needed((proto := program.model_proto).graph)
     for node in proto.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this computer
     for key, value in {"kind": type(model).__name__, **plan.metadata}.items():

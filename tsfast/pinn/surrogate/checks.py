@@ -144,10 +144,8 @@ def measure(surrogate: Surrogate, trial: Trial, steps: Trial, **known: Any) -> R
     "Compare `surrogate` with the solver on the free runs of `trial`, and on single `steps`."
     system, (x0, u, p, *_) = surrogate.system, steps.runs
     euler = x0 + surrogate.dt * evaluate_rows(system.rhs_graph, x0, u[:, 0], p)
-    errors, (states, who) = (
-        steps.errors(_alone(surrogate, steps.runs)),
-        run_guarded(surrogate, trial.runs, True, "nan"),
-    )
+    errors = steps.errors(_alone(surrogate, steps.runs))
+    states, who = run_guarded(surrogate, trial.runs, True, "nan")
     by_state = {
         "step_rmse": rms(errors),
         "step_max": abs(errors).max(0, initial=0),

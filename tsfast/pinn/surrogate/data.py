@@ -45,10 +45,8 @@ class Trial(NamedTuple):
     def steps(self, count: int, rng: np.random.Generator) -> "Trial":
         "Up to `count` of the steps that count, each as a run of its own."
         run, row = rng.permutation(np.argwhere(self.counted))[:count].T
-        pair, (_, u, p, times, start, _) = (
-            (run[:, None], row[:, None] + [0, 1]),
-            pick(self.runs, slice(None)),
-        )
+        pair = (run[:, None], row[:, None] + [0, 1])
+        _, u, p, times, start, _ = pick(self.runs, slice(None))
         runs = Runs(self.truth[run, row], u[pair], p[run], times[:, :2], start)
         return Trial(runs, self.truth[pair], np.ones((len(run), 1), bool), self.scale)
 

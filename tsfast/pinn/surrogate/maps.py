@@ -58,10 +58,8 @@ def _affine_nodes(graph: Graph, reading: Reading) -> dict[int, ndarray]:
         elif op == "const":
             found[i] = np.r_[np.zeros(len(reading.matrix)), args[0], args[0]]
         elif op in ("add", "sub", "mul", "div") and all(a in found for a in args):
-            (a, b), fixed = (
-                map(found.__getitem__, args),
-                [graph.nodes[k][0] == "const" for k in args],
-            )
+            a, b = map(found.__getitem__, args)
+            fixed = [graph.nodes[k][0] == "const" for k in args]
             if op in ("add", "sub"):
                 found[i] = a + b if op == "add" else np.r_[(a - b)[:-1], -np.inf]
             elif fixed[1] and b[-1] or fixed[0] and op == "mul":
@@ -119,11 +117,9 @@ def _compile_reading(r: int, k: int, m: int, together: int, graph: Graph | None)
     if not graph:
         affine(0, n_rows, out)
         return Native(code.assembly(), code.workspace_size, optimise=False)
-    emit, lanes, results = (
-        Emitter(code, graph, fused=True),
-        code.lanes,
-        code.array(len(graph.results)),
-    )
+    emit = Emitter(code, graph, fused=True)
+    lanes = code.lanes
+    results = code.array(len(graph.results))
     used = {kind: [n[1] for n in graph.nodes if n[0] == kind] for kind in "xup"}
     leaves = {kind: code.array(1 + max(places, default=0)) for kind, places in used.items()}
     for j in used["p"]:

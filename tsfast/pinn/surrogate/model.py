@@ -168,6 +168,11 @@ class Surrogate(TrainedModel):
         return log_where(self.logged, varied)
 
     @property
+    def limits(self) -> ndarray:
+        "Of the guard's test of each step."
+        return self.trust.limits
+
+    @property
     def solver_share(self) -> float:
         "The share of the latest call's steps that the solver took."
         return float(self.solver_steps.mean()) if self.solver_steps.size else 0.0

@@ -174,10 +174,8 @@ def fit_reduced(
     _set_trust(surrogate, basis, held_out, share * spread if tolerance is None else tolerance)
     calibrate_drift(surrogate, held_out, rng)
 
-    fresh, known = (
-        sampler.trial(n_checked, spread),
-        {"modes": r, "basis_error": left_out, "reduces": reduces},
-    )
+    fresh = sampler.trial(n_checked, spread)
+    known = {"modes": r, "basis_error": left_out, "reduces": reduces}
     surrogate.report = measure(surrogate, fresh, fresh.steps(2000, rng), **known)
     if not reduces:
         fault = f"{system.name!r} does not reduce: {r} modes leave out {left_out:.0%} of its spread"

@@ -72,11 +72,9 @@ def _value_and_slopes(values: Any) -> Any:
 def _around(surrogate: Surrogate, rest: Rest) -> tuple[Tensor, Tensor]:
     "Normalised rows at and beside `rest`, and their true changes."
     system, basis, scaler = surrogate.system, surrogate.basis, surrogate.rollout.scaler
-    z, m, ends = (
-        basis.encode(rest.x) if basis else rest.x,
-        len(rest.u),
-        1 + (surrogate.hold == "foh"),
-    )
+    z = basis.encode(rest.x) if basis else rest.x
+    m = len(rest.u)
+    ends = 1 + (surrogate.hold == "foh")
     row, r = np.r_[z, np.tile(rest.u, ends), surrogate.as_read(rest.p[surrogate.varied])], len(z)
     reach, rtol = (1e-4, 1e-12) if not basis else (1e-3, 2e-5)  # which needs no other solver built
     sides = reach * np.kron(np.eye(len(row)), [[1], [-1]]) * scaler.std.numpy()
@@ -112,10 +110,8 @@ def _pinned(model: Any, gram: Tensor, wanted: Sequence[tuple[Tensor, Tensor, int
     for start, change, count in wanted:
         rows.append(_value_and_slopes(_linear_part(model, start).transpose(0, 1))[:count])
         misses.append(_value_and_slopes(change - model.change(start, 2.0))[:count])
-    conditions, miss = (
-        torch.cat(rows).transpose(0, 1),
-        torch.cat(misses) / model.amplitude.clamp(min=1e-300),
-    )
+    conditions = torch.cat(rows).transpose(0, 1)
+    miss = torch.cat(misses) / model.amplitude.clamp(min=1e-300)
     size = conditions.norm(dim=2, keepdim=True) + 1e-300
     root = torch.linalg.inv(torch.linalg.cholesky(gram)).mT
     moves = (

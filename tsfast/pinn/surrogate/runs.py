@@ -64,10 +64,8 @@ class RunSampler:
         self.system, self.dt, self.hold, self.vary, self.rng = system, dt, hold, vary, rng
         self.scenarios = system.scenarios or made_up_scenarios(system)
         pilots = [self.draw(4) for _ in range(2)]
-        p, most_rows = (
-            np.vstack([runs.p for runs in pilots]),
-            MOST_VALUES // 32 // len(system.states),
-        )
+        p = np.vstack([runs.p for runs in pilots])
+        most_rows = MOST_VALUES // 32 // len(system.states)
         self.n_rows, self.params = min(pilots[0].u.shape[1], most_rows, 4097), p[0]
         differs = zip(system.param_names, np.ptp(p, axis=0) > 0, strict=True)
         self.varied_names = [*vary, *(name for name, does in differs if does and name not in vary)]

@@ -91,10 +91,8 @@ def _solvable_steps(sampler: StepSampler, n_points: int) -> Steps:
 
 # %% ../../../nbs/pinn/surrogate/small.ipynb #rest
 def _pin(surrogate: Surrogate, sampler: StepSampler, points: Steps) -> None:
-    system, (start, change) = (
-        sampler.system,
-        (torch.tensor(a[:: 1 + len(a) // 8000]) for a in points),
-    )
+    system = sampler.system
+    start, change = (torch.tensor(a[:: 1 + len(a) // 8000]) for a in points)
     nominal = {name: np.clip(system.params[name], *span) for name, span in sampler.vary.items()}
     starts = sampler.unpack(np.vstack([0 * points.start[:1], points.start[:7]]))[0]
     rests = find_rests(system, starts, system.input_range, system.param_array(nominal), sampler.dt)
