@@ -9,6 +9,7 @@ __all__ = ['Outlier', 'Followed', 'Judged', 'Fit']
 import warnings
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -91,16 +92,17 @@ class Followed:
 
 # %% ../../../nbs/systems/fitting/result.ipynb #verdict
 def _verdict(fit: Followed) -> list[str]:
-    found, kinds = fit.diagnosis, dict[str, list[str]]()
+    found, kinds, driven = fit.diagnosis, dict[str, list[str]](), bool(fit.system.inputs)
     for name in fit.rmse:
         c = fit.system.output_names.index(name)
         kind = "white" if found.white[c] else f"correlated in time ({found.memory[c]:.2f} at lag 1)"
         if found.wrong[c]:
             share = f"{found.wrong[c]:.0%}" if found.wrong[c] >= 0.01 else "under 1%"
             kind += f", and {share} of their power is not noise"
-        else:
-            kind += ", and independent of the " + "inputs and the " * bool(fit.system.inputs)
-            kind += "motion"
+        elif found.white[c]:
+            kind += f", and independent of the {'inputs and the ' * driven}motion"
+        else:  # slow residuals can hide much from the test
+            kind += f", with no clear link to the {'inputs or the ' * driven}motion"
         kinds.setdefault(kind, []).append(name)
     rmse, held_out = (
         ", ".join(f"{name} {value:.3g}" for name, value in figures.items())
@@ -149,7 +151,7 @@ def _channel_cautions(fit: Followed, name: str) -> list[str]:
 
 
 def _cautions(fit: Followed) -> list[str]:
-    names = [record.name for record in fit.records]
+    names = [PurePath(record.name).name for record in fit.records]
     names = names if len(set(names)) == len(names) else [f"{v} {k}" for k, v in enumerate(names)]
     pairs = zip(names, fit.set_aside, strict=True)
     lines = [line for name, masks in pairs for line in _set_aside(fit.system, name, masks)]
