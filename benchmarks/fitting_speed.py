@@ -1,11 +1,16 @@
 """`fit_parameters` against SciPy's `least_squares` over the same solver."""
 
+import resource
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from typing import NamedTuple
 
 import numpy as np
-from common import Report, cpu_seconds, use_one_thread
+from common import Report, cpu_seconds, timed, use_one_thread
 from scipy.optimize import least_squares
+from scipy.signal import lfilter
 
 from tsfast import Record, System, fit_parameters
 from tsfast.systems import duffing, pendulum
@@ -68,6 +73,20 @@ def with_scipy(system: System, record: Record) -> np.ndarray:
     return least_squares(residuals, np.r_[system.param_array(), start]).fun.reshape(record.y.shape)
 
 
+def long_log(n_samples: int) -> tuple[float, float]:
+    """The seconds of one fit to a long and untidy log, and the gigabytes of its whole process."""
+    use_one_thread()
+    warnings.simplefilter("ignore")
+    for n in (1000, n_samples):  # the first compiles
+        system, record = experiment(Case("", pendulum(), n, 0.02), seed=0)
+        rng = np.random.default_rng(1)
+        record.y[:, 0] += lfilter([0.01], [1, -0.9], rng.normal(size=n))
+        record.y[rng.choice(n, n // 1000)] = -999
+        fit, seconds = timed(partial(fit_parameters, system, record, show_bar=False))
+    assert all(abs(fit.params[k] - v) < 4 * fit.std[k] for k, v in pendulum().params.items())
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
 def main() -> None:
     use_one_thread()
     report = Report("The time of a fit")
@@ -87,6 +106,15 @@ def main() -> None:
             cells += [f"{np.median(ms):.1f} ms ({ms.max():.1f})", f"{right} of {TRIALS}"]
         rows.append(cells)
     report.table(["System", "Rows", "`fit_parameters`", "Right", "SciPy", "Right"], rows)
+    report.text(
+        "Long logs of the pendulum, with coloured noise added and a sentinel in every thousandth "
+        "row. Each is fitted in a process of its own, whose peak memory includes Python's."
+    )
+    lengths = [10_000, 100_000, 1_000_000]
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        costs = zip(lengths, pool.map(long_log, lengths), strict=True)
+        rows = [[f"{n:,}", f"{seconds:.2f} s", f"{size:.2f} GB"] for n, (seconds, size) in costs]
+    report.table(["Rows", "Time", "Peak memory"], rows)
     report.save()
 
 

@@ -355,10 +355,39 @@ def test_a_noisy_input_widens_the_errors(seed):
     assert_admits(cautioned("the input looks noisy", u, y, n_attempts=1))
 
 
+def test_input_noise_that_the_constants_absorb_widens_the_errors():
+    "A short log of a lightly damped plant leaves residuals that are nearly white."
+    system, scores = pendulum(), []
+    for rng in map(np.random.default_rng, range(15)):
+        u = np.repeat(rng.uniform(-2, 2, 40), 10)
+        y = system.simulate([1, 1], u, 0.05)[:, 0] + rng.normal(0, 0.03, 400)
+        with warnings.catch_warnings(action="ignore"):
+            result = fit_parameters(
+                system, Record(u + rng.normal(0, 0.2, 400), y, 0.05), n_attempts=1
+            )
+        scores += [(result.params[k] - v) / result.std[k] for k, v in system.params.items()]
+    assert 0.5 < np.sqrt(np.mean(np.square(scores))) < 1.4
+
+
+@pytest.mark.parametrize("memory", [0, 0.9])
+def test_a_rough_input_is_not_taken_for_noise(memory):
+    "The errors are those that the sensor's noise alone gives the constants."
+    (u, y), rng = log(held=1, noise=0), np.random.default_rng(0)
+    noises = lfilter([0.005], [1, -memory], rng.normal(size=(12, len(y))))
+    fits = [fit(u, y + noise, n_attempts=1) for noise in noises]
+    scores = [(f.params[k] - v) / f.std[k] for f in fits for k, v in TRUTH.items()]
+    assert 0.6 < np.sqrt(np.mean(np.square(scores))) < 1.4
+
+
 def test_a_missing_term_widens_the_errors_and_is_no_outlier():
     result = cautioned("perhaps a term in y³", *log(k3=0.1), n_attempts=1)
     assert result.report.model_error["y"] > 0.2 and not result.outliers
     assert_admits(result)
+
+
+def test_a_constant_that_is_fixed_wrongly_shows_in_the_residuals():
+    wrong, run = PLANT.with_params(c=0.9), Record(*log(held=1, noise=0.002), DT)
+    cautioned("the model misses something", wrong, run, "k", fitter=fit_parameters, n_attempts=1)
 
 
 def test_coloured_noise_is_no_wrong_model():

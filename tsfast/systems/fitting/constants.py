@@ -254,11 +254,9 @@ def result_of(problem: Problem, solution: Solution, rivals: Sequence[Rival] = ()
     inputs = [[run.u for run in task.runs if run.record == k] for k in range(len(problem.runs))]
     arrays = [*map(np.concatenate, inputs)], followed["outputs"], followed["residuals"]
     diagnosis = diagnose(*arrays, len(task.system.states))
-    if len(theta) and (diagnosis.wrong.any() or not diagnosis.white.all()):
-        rivals = [
-            *rivals,
-            *([] if task.progress.expired else rivals_of(solution, diagnosis.memory)),
-        ]
+    if len(theta) and not task.progress.expired:
+        white = bool(diagnosis.white.all() and not diagnosis.wrong.any())
+        rivals = [*rivals, *rivals_of(solution, white)]
     values = _by_name(task, theta, "constant", task.system.params)  # type: ignore[arg-type]
     means = {k: v if isinstance(v, float) else v.mean() for k, v in values.items()}
     fit = ParameterFit(

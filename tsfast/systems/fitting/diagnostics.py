@@ -14,7 +14,7 @@ from scipy.linalg.lapack import dposv
 from scipy.special import chdtrc
 
 from .missing import Missing, missing_terms
-from .noise import filtered, is_white, noise_filter, standard
+from .noise import is_white, noise_filter, standard
 
 # %% ../../../nbs/systems/fitting/diagnostics.ipynb #features
 def _past(u: np.ndarray, edges: list[int]) -> np.ndarray:
@@ -39,16 +39,25 @@ def _quadratic(matrix: np.ndarray, vector: np.ndarray) -> float:
     return float(vector @ dposv(ridged, vector)[1])
 
 
+def _news(features: list[np.ndarray], errors: list[np.ndarray], order: int) -> np.ndarray:
+    "What the last `order` errors do not tell of each feature, and in the last row of the error."
+    parts = [
+        np.vstack([x[:, order:], *(e[order - lag : len(e) - lag] for lag in range(order + 1))])
+        for x, e in zip(features, errors, strict=True)
+        if len(e) > order
+    ]
+    now, past = np.split(np.hstack(parts) if parts[1:] else parts[0], [len(features[0]) + 1])
+    return now - np.linalg.lstsq(past @ past.T, past @ now.T)[0].T @ past if order else now
+
+
 def _explained(
     features: list[np.ndarray], errors: list[np.ndarray], groups: list[slice], white: bool
 ) -> tuple[list[float], float]:
     "The share of the errors' power that each group of features explains beyond chance, and all."
-    polynomial, one = np.ones(1) if white else noise_filter(errors), np.ones(1)
-    skip, score, covariance = len(polynomial) - 1, 0.0, 0.0
-    for x, e in zip(features, errors, strict=True):
-        products = filtered(polynomial, one, x.T)[skip:].T * filtered(polynomial, one, e)[skip:]
-        score, covariance = score + products.sum(1), covariance + products @ products.T
-    assert isinstance(score, np.ndarray) and isinstance(covariance, np.ndarray)
+    news = _news(features, errors, 0 if white else len(noise_filter(errors)) - 1)
+    powers = news[-1] ** 2  # in the quietest parts, the fit's own error may outweigh the noise
+    products = news[:-1] * np.sqrt(np.maximum(powers, 0.25 * powers.mean()))
+    score, covariance = news[:-1] @ news[-1], products @ products.T
     found = [chdtrc(len(score[g]), _quadratic(covariance[g, g], score[g])) < 1e-4 for g in groups]
     if not any(found):
         return [0.0] * len(groups), 0.0

@@ -56,7 +56,9 @@ def _nearby(sizes: np.ndarray, first: np.ndarray, stop: np.ndarray) -> np.ndarra
     padded = np.concatenate([sizes[1:26][::-1], sizes, sizes[-26:-1][::-1]])
     width = (len(padded) - len(sizes)) // 2
     windows = np.lib.stride_tricks.sliding_window_view(padded, width)
-    return 1.4826 * np.maximum(*np.median(windows[np.array([first, stop + width])], axis=-1))
+    sides = np.array([windows[first, ::-1], windows[stop + width]])  # the nearest come first
+    close = np.sort(sides[..., :8])[..., min(2, width - 1)]  # the level may be falling fast
+    return 1.4826 * np.maximum(np.median(sides, axis=-1), close).max(axis=0)
 
 
 def _jumps(

@@ -17,7 +17,9 @@ from ...engine.derivatives import sparse_jacobian
 from ...engine.emit import evaluate_rows
 from .arguments import Problem
 from .cleaning import delay_guesses
-from .descent import descend, evaluate
+from .descent import Trial, descend, eliminate, evaluate
+from .jacobian import jacobian
+from .noise import filtered, noise_filter
 from .search import Solution, misfit_of, search
 from .shooting import Shooting
 from .task import FitTask, Point, with_delays, wrapped
@@ -143,54 +145,101 @@ def better_timing(solution: Solution) -> list[Rival]:
     found, gain = best.trial.point.theta, f"lower the RMSE by {1 - ratio**0.5:.0%}"
     return [Rival(_timing_caution(task, best.shooting.task, found, gain), found[: len(theta)])]
 
-# %% ../../../nbs/systems/fitting/rivals.ipynb #noisy
-def noisy_inputs(solution: Solution, memory: np.ndarray) -> list[Rival]:
-    "Where the constants would be, if the inputs have as much noise as they may."
+# %% ../../../nbs/systems/fitting/rivals.ipynb #01cba203
+def _roughness(task: FitTask) -> np.ndarray:
+    "The most white noise that each input may hold, `[m]`."
+    bends = np.concatenate([np.diff(run.u[:20_000], 3, axis=0) for run in task.runs])
+    sizes = np.sort(np.abs(bends), axis=0)
+    return sizes[len(sizes) // 5] / 0.2533 / 20**0.5 if len(sizes) > 30 else sizes.sum(0) * 0
+
+
+def _shaken(solution: Solution, noise: np.ndarray, seed: int) -> tuple[Shooting, Trial]:
+    "The solution's point, with more noise `[m]` on the inputs."
+    task, rng = solution.shooting.task, np.random.default_rng(seed)
+    runs = [run._replace(u=run.u + noise * rng.normal(size=run.u.shape)) for run in task.runs]
+    shooting = solution.shooting.driven_by(runs)
+    return shooting, evaluate(shooting, solution.trial.point)
+
+
+def _change(solution: Solution, noise: np.ndarray, seed: int) -> np.ndarray:
+    "What that noise does to the residuals, to first order."
+    return (_shaken(solution, 0.1 * noise, seed)[1].residuals - solution.trial.residuals) / 0.1
+
+
+def _drawn(solution: Solution, noise: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    "For `n` draws, the shifts of theta `[p, n]`, and what the fit leaves `[residuals, n]`."
     shooting, trial, _ = solution
-    task, rng = shooting.task, np.random.default_rng(0)
-    bends = np.concatenate([np.diff(run.u, 2, axis=0) for run in task.runs])
-    if not bends.size or not (rough := np.median(np.abs(bends), axis=0) * 1.4826 / 6**0.5).any():
-        return []
-    draws = [rough * rng.normal(size=run.u.shape) for run in task.runs]
+    changes = np.transpose([_change(solution, noise, seed) for seed in range(n)])
+    by_theta, by_starts = trial.slopes or jacobian(shooting, trial.point, trial.predicted, 1e-5)
+    effects, changes = np.hsplit(eliminate(np.c_[by_theta, changes], by_starts, 0)[0], [-n])
+    belief = shooting.task.penalty
+    gram = effects.T @ effects + (belief.root.T @ belief.root if belief else 0)
+    size = np.sqrt(gram.diagonal())[:, None] + 1e-150
+    shifts = np.linalg.lstsq(gram / size / size.T, effects.T @ changes / size, 1e-9)[0] / size
+    return shifts, changes - effects @ shifts
 
-    def shaken(share: float) -> Solution:
-        runs = [r._replace(u=r.u + share * d) for r, d in zip(task.runs, draws, strict=True)]
-        new = _like(shooting, replace(task, runs=runs))
-        return Solution(new, evaluate(new, trial.point), False)
+# %% ../../../nbs/systems/fitting/rivals.ipynb #d6718585
+def _noisy_share(shooting: Shooting, errors: np.ndarray, left: np.ndarray) -> tuple[float, bool]:
+    "The share s, and whether it is clear that all of the roughness is noise."
+    shares = np.append(0, 1.25 ** np.arange(-25, 3))
+    gains, by_colour = np.zeros(len(shares)), 0.0
+    for rows in (rows for rows in shooting.by_channel if len(errors[rows]) > 30):
+        power = np.abs(np.fft.rfft(own := errors[rows])) ** 2
+        spectrum = np.mean(np.abs(np.fft.rfft(left[rows], axis=0)) ** 2, axis=1)
+        floor = np.full(len(shares), power.mean() + 1e-300)
+        for _ in range(8):  # σ² for each share
+            model = floor[:, None] + shares[:, None] ** 2 * spectrum
+            floor *= np.sum(power / model**2, axis=1) / np.sum(1 / model, axis=1)
+        gains -= np.sum(np.log(model / model[0]) + power / model - power / model[0], axis=1)
+        fresh = filtered(polynomial := noise_filter([own]), np.ones(1), own)[len(polynomial) - 1 :]
+        by_colour += len(power) * np.log(np.mean(own**2) / np.mean(fresh**2))
+    gains[shares**2 * np.sum(left**2) / left.shape[1] > 2 * errors @ errors] = -np.inf  # too loud
+    if not gains.max() > 0.9 * by_colour - 5:
+        return 0.0, False
+    if (whole := gains[shares > 0.7].max()) > max(gains.max() - 4, 0):
+        return 1.0, whole > 5
+    return float(shares[gains.argmax()] * (gains.max() > 5)), False
 
-    change = (shaken(0.1).trial.residuals - trial.residuals)[: shooting.n_data] / 0.1
-    powers = np.array([np.sum(trial.residuals[rows] ** 2) for rows in shooting.by_channel])
-    allowed = (powers @ np.abs(memory) / (change @ change + 1e-300)) ** 0.5
-    if not allowed < 5:  # the roughness is too small to matter
+# %% ../../../nbs/systems/fitting/rivals.ipynb #noisy
+def noisy_inputs(solution: Solution, rough: np.ndarray, seen: float = 1.0) -> list[Rival]:
+    "Where noise on the inputs may have moved the constants from; `seen` is the share of the rows."
+    shooting, trial, _ = solution
+    shifts, left = _drawn(solution, rough, 16)
+    (share, clear), theta = _noisy_share(shooting, trial.residuals, left), trial.point.theta
+    if not share:
         return []
-    ends = [descend(*shaken(sign * min(allowed, 1))[:2], 1e-4, 3)[0] for sign in (1, -1)]
-    if any(end.n_failed for end in ends):
-        return []
-    shift = (ends[0].point.theta + ends[1].point.theta) / 2 - trial.point.theta
-    names = zip(task.system.input_names, rough, strict=True)
-    levels = ", ".join(f"{size:.2g} on {name}" for name, size in names if size)
+    rivals = [Rival("", theta + share * (seen / 16) ** 0.5 * shift) for shift in shifts.T]
+    ends = [descend(*_shaken(solution, sign * share * rough, 0), 1e-4, 3)[0] for sign in (1, -1)]
+    bias = (ends[0].point.theta + ends[1].point.theta) / 2 - theta
+    names = zip(shooting.task.system.input_names, rough, strict=True)
+    levels = ", ".join(f"{float(f'{size:.2g}'):g} on {name}" for name, size in names if size)
     caution = (
         f"the input looks noisy ({levels}), which would explain the residuals and bias the fit"
     )
-    parts = [change[rows] for rows in shooting.by_channel]
-    slow = (
-        sum(c[1:] @ c[:-1] for c in parts) / (change @ change)
-        > powers @ memory / powers.sum() - 0.1
-    )
-    return [Rival(caution if slow and 0.6 < allowed < 1.6 else "", trial.point.theta - shift)]
+    return [*rivals, Rival(caution if clear else "", theta - bias)]
 
 # %% ../../../nbs/systems/fitting/rivals.ipynb #rivals
-def rivals_of(solution: Solution, memory: np.ndarray) -> list[Rival]:
-    "The explanations of residuals that are not plain noise; `memory` is that of the `Diagnosis`."
+def rivals_of(solution: Solution, white: bool) -> list[Rival]:
+    "Other explanations of the residuals; `white` says that they look like plain noise."
     old, (theta, starts) = solution.shooting, solution.trial.point
     task, total = old.task, sum(len(run.y) for run in old.task.runs)
     if not any(np.ptp(run.u, axis=0).any() for run in task.runs):
+        return []
+    rough, cost = _roughness(task), solution.trial.cost
+    power = np.sum(_change(solution, rough, 0) ** 2) if rough.any() else 0
+    noisy = cost / old.n_data < power < (2 * cost if white else np.inf)
+    if white and noisy:
+        left = _drawn(solution, rough, 1)[1][:, 0]
+        slow = sum(left[rows][1:] @ left[rows][:-1] for rows in old.by_channel)
+        noisy = slow < 8 * cost / old.n_data**0.5
+    if white and not noisy:
         return []
     if total > 20_000 and not len(old.joined):
         runs = [run.part(slice(max(len(run.y) * 20_000 // total, 200))) for run in task.runs]
         if any(np.isnan(run.y).all() for run in runs):
             return []
         solution = _descended(old, replace(task, runs=runs), [theta], starts)
-    offset = theta - solution.trial.point.theta
-    rivals = better_timing(solution) or noisy_inputs(solution, memory)
+    offset, rivals = theta - solution.trial.point.theta, [] if white else better_timing(solution)
+    if noisy and not rivals:
+        rivals = noisy_inputs(solution, rough, solution.shooting.n_data / old.n_data)
     return [rival._replace(theta=rival.theta + offset) for rival in rivals]

@@ -6,6 +6,8 @@
 __all__ = ['Batch', 'Segments', 'evaluate_on', 'Shooting', 'visits']
 
 # %% ../../../nbs/systems/fitting/shooting.ipynb #imports
+from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,6 +148,13 @@ class Shooting(Segments):
         known = np.array([run.known for run in self.task.runs])
         starts[self.fixed] = known[~np.isnan(known)]
         return starts
+
+    def driven_by(self, runs: list[Run]) -> "Shooting":
+        "The same segments, for runs that differ only in their inputs."
+        other, pairs = copy(self), zip(self.cuts, runs, strict=True)
+        other.task, other._latest = replace(self.task, runs=runs), (None, None)
+        other.cuts = [cut._replace(u=run.u[cut.rows]) for cut, run in pairs]
+        return other
 
     def batch(self, point: Point, run: int) -> Batch:
         task, starts = self.task, point.starts[self.first[run] : self.first[run + 1]]
