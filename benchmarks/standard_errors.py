@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 from tsfast import Record, System, fit_parameters
 from tsfast.systems import duffing, pendulum
 
-SEEDS, TRIALS = (0, 1, 2), 40
+SEEDS, TRIALS = (0, 1, 2), 50
 Noise = Callable[[np.random.Generator, np.ndarray], np.ndarray]
 
 

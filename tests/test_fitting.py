@@ -153,8 +153,7 @@ def test_constants_that_cannot_be_told_apart_are_named_and_the_rest_kept():
 
 
 def test_bounds_hold_even_for_a_guess_outside_them():
-    with pytest.warns(UserWarning, match="the model misses something"):
-        fit = fit_parameters(decay(), record(decay(), [1], 100, 0.1), bounds={"k": (0.52, 0.9)})
+    fit = fit_parameters(decay(), record(decay(), [1], 100, 0.1), bounds={"k": (0.52, 0.9)})
     assert fit.params["k"] == pytest.approx(0.52) and fit.at_bounds == ["k"]
 
 

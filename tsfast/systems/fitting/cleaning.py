@@ -93,7 +93,7 @@ def _skip_heads(problem: Problem, solution: Solution) -> Solution:
             np.ptp(run.u[: len(run.u) - rows, late], axis=0).any() if rows < len(run.u) else False
         )
         enough = np.count_nonzero(~np.isnan(run.y[rows:])) > 3 * len(run.known)
-        runs.append(_headless(run, rows * (moves and enough and np.isnan(run.known).any())))
+        runs.append(_headless(run, rows if moves and enough and np.isnan(run.known).any() else 0))
     other = refit(replace(task, runs=runs), solution, None, problem.noise, problem.max_iter)
     noise, n = other.shooting.misfit(other.trial.predicted), shooting.n_data - other.shooting.n_data
     cost = shooting.counts @ (shooting.misfit(trial.predicted) / noise) ** 2 - other.shooting.n_data
@@ -208,7 +208,7 @@ def _parts(run: Run, bad: np.ndarray, hold: str) -> list[Run]:
     "A run with its bad inputs bridged, and cut where the bridge may be wrong."
     if not bad.any():
         return [run]
-    u, n, lost = bridged(run.u, bad, hold), len(run.u), bad.any(axis=1)
+    u, n, lost = bridged(run.u, bad, hold), len(run.u), bad.sum(axis=1) > 0
     first, stop = np.flatnonzero(np.diff(lost, prepend=False, append=False)).reshape(-1, 2).T
     travel = np.cumsum(np.abs(np.diff(u, axis=0, prepend=u[:1])) / (u.std(axis=0) + 1e-300), axis=0)
     moved = travel[np.minimum(stop + 1, n - 1)] - travel[np.maximum(first - 2, 0)]

@@ -116,8 +116,8 @@ def diagnose(
         errors = [e / size for e in errors if len(e)]
         shares, found.wrong[c] = _explained(features, errors, groups, found.white[c])
         found.by_input[c], found.by_motion[c] = shares[:-1], shares[-1]
-        own = ([a[:, c] for a in arrays] for arrays in (outputs, residuals))
-        if not found.white[c] and (missing := missing_terms(inputs, *own, min(n_states, 4))):
+        model, errors = ([a[:, c] for a in arrays] for arrays in (outputs, residuals))
+        if not found.white[c] and (missing := missing_terms(inputs, model, errors, n_states)):
             found.missing[c], found.wrong[c] = missing, max(missing.share, found.wrong[c])
     return found
 

@@ -99,7 +99,7 @@ def _by_columns(shooting: Shooting, point: Point, predicted: np.ndarray, rtol: f
     owners: dict[Direction, list[int]] = {}
     for column, slot in enumerate(task.slots.tolist()):
         owners.setdefault(("p" if slot < len(task.system.params) else "u", slot), []).append(column)
-    owners |= {("x", i): [p + i] for i, fixed in enumerate(shooting.fixed.all(0)) if not fixed}
+    owners |= {("x", i): [p + i] for i in np.flatnonzero(~shooting.fixed.all(0)).tolist()}
     solved, size = [key for key in owners if key[0] != "u"], _block_size(shooting)
     slopes, differenced = np.zeros((p + n, len(predicted))), owners.keys() - solved
     for block in (solved[first : first + size] for first in range(0, len(solved), size)):

@@ -89,7 +89,7 @@ def missing_terms(
     inputs: Sequence[np.ndarray],  # [time, m] for each record
     outputs: Sequence[np.ndarray],  # [time], the model's
     residuals: Sequence[np.ndarray],  # [time], NaN where there is none
-    order: int,  # of the plant
+    order: int,  # of the plant; four at most are used
 ) -> Missing | None:
     "The one or two simple terms that would explain the residuals, if there are any."
     inputs, outputs = standard(inputs), standard(outputs)
@@ -104,7 +104,7 @@ def missing_terms(
     heads = [head for head in heads if np.count_nonzero(~np.isnan(head[3])) > 15]
     if sum(np.count_nonzero(~np.isnan(head[3])) for head in heads) < 40:
         return None
-    plant, tables = _denominator([h[0] for h in heads], [h[1] for h in heads], order), []
+    plant, tables = _denominator([h[0] for h in heads], [h[1] for h in heads], min(order, 4)), []
     for u, y, rate, errors in heads:
         effects = _effects(u, y, rate, plant)
         tables.append(

@@ -23,7 +23,7 @@ def is_white(errors: np.ndarray) -> bool:
 def noise_filter(series: list[np.ndarray], max_order: int = 30, choose: bool = True) -> np.ndarray:
     "The polynomial `[1, -a1, -a2, ...]` that whitens some stretches of one noise."
     n, pairs = sum(map(len, series)), [(s, s) for s in series]
-    reflections, criterion, least, order = [], 0.0, 0.0, 0
+    reflections, criterion, least, order = list[float](), 0.0, 0.0, 0
     while len(reflections) < (min(max_order, n // 10, 3 * order + 5) if choose else max_order):
         pairs = [(forward[1:], backward[:-1]) for forward, backward in pairs]
         power = sum(f.dot(f) + b.dot(b) for f, b in pairs)

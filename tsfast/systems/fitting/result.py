@@ -145,6 +145,10 @@ def _channel_cautions(fit: Followed, name: str) -> list[str]:
         y = y[~np.isnan(np.concatenate([errors[:, c] for errors in fit.residuals]))]
         if found.memory[c] > 0.5 and error > 0.7 * y.std() > 0:
             lines.append(f"the fit explains little of {name}; check the equations, units and guess")
+        elif found.memory[c] > 0.9 and error > 0.2 * y.std() > 0 and not found.wrong[c]:
+            lines.append(
+                f"the residuals of {name} are large and slow; is a term or an input missing?"
+            )
         if name not in system.angle_outputs and 5.5 < np.abs(np.diff(y)).max() <= np.ptp(y) < 7:
             lines.append(f"{name} jumps by a full turn; if it is an angle, declare it in angles=")
     return lines
@@ -205,7 +209,8 @@ def _predict(fit: "Fit", record: Record, warmup: int, band: float | None, **opti
         for line in _set_aside(system, record.name, (bad,)):
             warnings.warn(line, stacklevel=3)
     head = record[: count("warmup", warmup)]
-    problem = pose(system, head, [], fit.hold, **{"show_bar": False} | options)
+    options.setdefault("show_bar", False)
+    problem = pose(system, head, [], fit.hold, **options)
     problem.runs = [problem.runs[0]._replace(u=run.u[: len(head)])]
     problem.keep_inputs = True
     with np.errstate(all="ignore"):

@@ -194,7 +194,7 @@ def _noisy_share(shooting: Shooting, errors: np.ndarray, left: np.ndarray) -> tu
         fresh = filtered(polynomial := noise_filter([own]), np.ones(1), own)[len(polynomial) - 1 :]
         by_colour += len(power) * np.log(np.mean(own**2) / np.mean(fresh**2))
     gains[shares**2 * np.sum(left**2) / left.shape[1] > 2 * errors @ errors] = -np.inf  # too loud
-    if not gains.max() > 0.9 * by_colour - 5:
+    if not gains.max() > 0.75 * by_colour - 5:
         return 0.0, False
     if (whole := gains[shares > 0.7].max()) > max(gains.max() - 4, 0):
         return 1.0, whole > 5

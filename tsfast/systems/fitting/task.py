@@ -126,7 +126,7 @@ class FitTask:
         return room < 1e-12 * np.hypot(theta, self.knee)
 
     def transferable(self, theta: np.ndarray) -> np.ndarray:
-        "The unknowns that held-out rows put to the test: not those on a bound, or of a run's start."
+        "The unknowns that held-out rows test: not those on a bound, or of a run's start."
         return ~self.at_bounds(theta) & np.array([k.kind != "before" for k in self.unknowns], bool)
 
 # %% ../../../nbs/systems/fitting/task.ipynb #angles

@@ -137,7 +137,7 @@ def _model_covariance(
     shooting: Shooting, influence: np.ndarray, errors: np.ndarray, diagnosis: Diagnosis
 ) -> np.ndarray:
     covariance = np.zeros((influence.shape[1],) * 2)
-    for c in np.flatnonzero(diagnosis.wrong):
+    for c in np.flatnonzero(diagnosis.wrong).tolist():
         own, rows = influence[shooting.by_channel[c]], shooting.by_channel[c]
         covariance += diagnosis.wrong[c] * (errors[rows] @ errors[rows]) * own.T @ own
         if missing := diagnosis.missing.get(c):
@@ -187,7 +187,7 @@ def assess(
     n_fitted = seen.sum() - np.sum(believed**2) + (~shooting.fixed[shooting.first[:-1]]).sum()
     influence = basis[data] @ inverse.T
     where = channels, shooting.run, shooting.sample
-    by_noise = _noise_covariance(influence, errors, *where, n_fitted, diagnosis.white.all())
+    by_noise = _noise_covariance(influence, errors, *where, n_fitted, all(diagnosis.white))
     others = believed.T @ believed + shooting.solver["rtol"] ** 2 * shooting.heft * np.eye(
         seen.sum()
     )
