@@ -98,3 +98,26 @@ def changed(**parts):
 def test_bad_input_is_named(given, error, message):
     with pytest.raises(error, match=message):
         fit_filter(**{"system": MODEL, "records": changed(), "show_bar": False} | given)
+
+
+def test_bands_keep_the_doubt_about_a_constant_that_no_reading_shows():
+    """The hidden tank holds `inflow / drain`, but passes on the same flow whatever that is."""
+    system = tsfast.System(
+        lambda x, u, p: {
+            "hidden": u.feed - p.drain * x.hidden,
+            "seen": p.drain * x.hidden - x.seen / 5,
+        },
+        {"hidden": (0, 1), "seen": (0, 12)},
+        {"feed": (0, 2)},
+        {"drain": 4.0},
+        lambda x, u, p: {"gauge": x.seen, "mass": 100 * x.hidden},
+    )
+    rng = np.random.default_rng(0)
+    u = rng.uniform(1, 2, 12).repeat(50)
+    x = system.simulate([0.5, 7], u, 1, params={"drain": 3.2})
+    run = Record({"feed": u}, {"gauge": rng.normal(x[:, 1], 0.2)}, 1)
+    kf = fit_filter(system, run[:300], show_bar=False)
+    found, ahead = kf.run(run[300:500]), kf.forecast(u[499:])
+    assert (abs(found.state - x[300:500]) < 2 * found.std).mean(0).min() > 0.85
+    low, high = ahead.output_interval()
+    assert ((low[:, 1] < 100 * x[499:, 0]) & (100 * x[499:, 0] < high[:, 1])).mean() > 0.85

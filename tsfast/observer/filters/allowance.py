@@ -44,7 +44,7 @@ class Allowance:
     mean: Any = 0.0  # the value that each entry wanders around, or one for all
     partial: bool = False  # constants are left out, so a woken constant or input raises a flag
     widen: float = 1.0  # a factor on the error bars
-    floor: Mapping[str, float] = field(default_factory=dict)  # state -> a std that is then added
+    floor: Mapping[str, float] = field(default_factory=dict)  # state or output -> a std to add
 
     def __post_init__(self) -> None:
         entries = tuple((one_of("a kind", kind, KINDS), name) for kind, name in self.entries)
@@ -71,7 +71,7 @@ class Allowance:
         sensors: Collection[str],  # the names of the filter's sensors
     ) -> None:
         """Refuse an entry that names nothing in `system` or `sensors`."""
-        known_names("the allowance's floor", self.floor, system.state_names)
+        known_names("the allowance's floor", self.floor, system.state_names + system.output_names)
         names = system.constant_names, system.input_names, sensors, system.state_names
         for kind, known in zip(KINDS, names, strict=True):
             given = [name for its_kind, name in self.entries if its_kind == kind]

@@ -68,6 +68,7 @@ def solver_params(model: FilterModel, system: System) -> np.ndarray:
 def _machine(kf: "Belief", blind: bool) -> Machine:
     plan, model, screen, q = _plan(kf, blind), kf.model, kf.screen, len(kf.sensor_names)
     lowest = np.append(kf.domain.lowest, Domain.of_outputs(kf.system).lowest)
+    reported = kf.state_names + kf.system.output_names * blind
     return Machine(
         plan,
         model.solver,
@@ -85,7 +86,7 @@ def _machine(kf: "Belief", blind: bool) -> Machine:
         process_root=np.pad(kf.process_root, (plan.n_slack, 0)),
         **slack_fields(kf.allowance, kf.sensor_names),
         lowest=lowest[: len(plan.report.results)],
-        floor=[kf.allowance.floor.get(name, 0.0) for name in kf.state_names],
+        floor=[kf.allowance.floor.get(name, 0.0) for name in reported],
         vague=np.ptp(kf.system.state_range, axis=1) / 4,
         **kf.recovery.fields(kf.with_slack(kf.priors[-1]), model.spread),
         **(kf.points or SigmaPoints()).fields(plan.size, plan.size + len(plan.noisy)),

@@ -16,6 +16,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ...arrays import count
+from ..estimates import wrapped
 from .ekf import ExtendedKalmanFilter
 from .kalman import KalmanFilter
 from tsfast.observer.filters.trials import (
@@ -98,6 +99,19 @@ def _unseen(kf: KalmanFilter, usual: KalmanFilter, trial: Trial, starts: Any) ->
     return np.nan_to_num(found).max(0).clip(0) ** 0.5
 
 
+def _output_floors(kf: KalmanFilter, trial: Trial, floor: np.ndarray) -> dict[str, float]:
+    system, stretch, tape = kf.system, trial.stretches[0], trial.tapes[0]
+    rows = np.linspace(len(tape.state) // 10, len(tape.state) - 1, 200).astype(int)
+    x, u, t = tape.state[rows], stretch.u[rows], stretch.t0 + stretch.gaps.cumsum()[rows]
+    y, angles = system.observe(x, u, t=t), np.isin(system.output_names, system.angle_outputs)
+    moves = (wrapped(system.observe(x + step, u, t=t) - y, angles) for step in np.diag(floor))
+    squares = sum(mean_of(move**2) for move in moves)
+    read = [*map(system.output_names.index, kf.sensor_names)]
+    misses = mean_of(wrapped(tape.expected[rows] - y[:, read], angles[read]) ** 2)
+    squares[read] = misses
+    return dict(zip(system.output_names, (squares**0.5).tolist(), strict=True))
+
+
 def _calibrate(
     kf: KalmanFilter, usual: KalmanFilter, tried: Sequence[Stretch], starts: Any, n_logs: int
 ) -> None:
@@ -108,7 +122,9 @@ def _calibrate(
     kf.allowance = replace(tuned, mean=tuned.mean - offsets * doubt)
     shifts = trial.against([tape.state for tape in Trial(kf, tried, starts).tapes])
     floor = np.hypot(np.median(np.abs(np.concatenate(shifts)), 0), unseen)
-    floors = dict(zip(kf.state_names, floor.tolist(), strict=True))
+    floors = _output_floors(kf, trial, floor) | dict(
+        zip(kf.state_names, floor.tolist(), strict=True)
+    )
     kf.allowance = replace(tuned, widen=tuned.widen * margin(trial), floor=floors)
 
 # %% ../../../nbs/observer/filters/fit.ipynb #report

@@ -181,7 +181,7 @@ def predict(work: Work, time: Any, gap: Any, verdict: Any) -> None:
                 decay = exp(code, -aged / entry.time)
                 after[0][i] = entry.mean + decay * entry.off
                 noise[i][i] = entry.size * code.intrinsic("sqrt", 1 - decay * decay)
-                slope[i].fill(wide, lambda start: decay * belief[1 + i].pack(start))
+                slope.onwards(i).copy(belief.onwards(1 + i), 1, wide, decay)
         for i in code.range(work.n):
             _, after[0][k + i] = cloud.moments(image, i, slope[k + i], bend[k + i])
         with code.when(b == 0):

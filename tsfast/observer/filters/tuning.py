@@ -49,7 +49,11 @@ def first_allowance(
 
 def with_learned(first: KalmanFilter, usual: KalmanFilter, trial: Trial) -> KalmanFilter | None:
     """`first`, around the constants and gains that `usual` ends with; None if it leaves them."""
-    ends = [memory.beliefs[0, 0] for memory, s in zip(trial.ends, trial.stretches) if not s.repeats]
+    ends = [
+        memory.beliefs[0, 0]
+        for memory, s in zip(trial.ends, trial.stretches, strict=True)
+        if not s.repeats
+    ]
     learned = dict(zip(usual.allowance.entries, np.median(ends, 0), strict=False))
     pairs = zip(first.allowance.entries, first.allowance.mean, strict=True)
     mean = np.array([old if e[0] == "sensor" else learned.get(e, old) for e, old in pairs])
