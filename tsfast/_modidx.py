@@ -1139,6 +1139,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'tsfast/observer/filters/fit.py'),
                                              'tsfast.observer.filters.fit._later_starts': ( 'observer/filters/fit.html#_later_starts',
                                                                                             'tsfast/observer/filters/fit.py'),
+                                             'tsfast.observer.filters.fit._output_floors': ( 'observer/filters/fit.html#_output_floors',
+                                                                                             'tsfast/observer/filters/fit.py'),
                                              'tsfast.observer.filters.fit._report': ( 'observer/filters/fit.html#_report',
                                                                                       'tsfast/observer/filters/fit.py'),
                                              'tsfast.observer.filters.fit._tuned': ( 'observer/filters/fit.html#_tuned',

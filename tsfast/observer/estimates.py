@@ -22,7 +22,7 @@ Flags = dict[str, tuple[str, ...]]
 BITS = {"missing": 1, "absurd": 2, "stuck": 4, "out_of_distribution": 8}
 
 
-def as_flags(codes: Sequence[float], channels: Sequence[str]) -> Flags:
+def as_flags(codes: Sequence[float] | np.ndarray, channels: Sequence[str]) -> Flags:
     "The findings in one row of `codes`, which has one entry more than `channels`."
     found: Flags = {}
     for place, code in enumerate(codes):
@@ -149,7 +149,7 @@ class Estimates(TrajectoryEstimate, Sequence):
     def __add__(self, other: Any) -> Any:
         if not (isinstance(other, Estimates) and other.channels == self.channels):
             return [*self, *other]
-        both = {k: np.concatenate([getattr(self, k), getattr(other, k)]) for k in _BY_ROW}
+        both: Any = {k: np.concatenate([getattr(self, k), getattr(other, k)]) for k in _BY_ROW}
         return replace(self, **both)
 
     def __radd__(self, other: Any) -> list[OnlineEstimate]:

@@ -258,7 +258,7 @@ def with_sensors(
     known_names("noise_std", names, [*known, *given])
     outputs |= {name: known[name] for name in names if name in known}
     if given:
-        leaves = (list(known), [], [])
+        leaves: Any = (list(known), [], [])
         _, graph = trace(lambda y, u, p: {k: f(y) for k, f in given.items()}, leaves, "expressions")
         places = node.include(graph, {("x", i): place for i, place in enumerate(known.values())})
         outputs |= {name: places[i] for name, i in zip(given, graph.results, strict=True)}

@@ -123,7 +123,8 @@ def _take(
     journal, blocks, found, n = running._journal, [], [], len(running.sensor_names)
     for piece in np.split(rows, sorted({k for k in cuts if 0 < k < len(rows)})):
         blocks.append(Block(stream, piece))
-        stream, estimates = running.follow_log(stream, *np.hsplit(piece[:, 1:], [n]), piece[:, 0])
+        gaps, y, u = piece[:, 0], piece[:, 1 : 1 + n], piece[:, 1 + n :]
+        stream, estimates = running.follow_log(stream, y, u, gaps)
         found.append(estimates)
     if len(rows):
         kept = journal.tidied(blocks, running.look_back, n_kept)
@@ -136,7 +137,7 @@ def take_rows(running: Running, y: np.ndarray, u: np.ndarray, gaps: np.ndarray) 
     "`run` for a checked log."
     stream, look_back = running.stream, running.look_back
     rows = np.column_stack([gaps if stream.n_steps else with_first(gaps, running.dt), y, u])
-    n_recent = np.searchsorted(gaps[::-1][:MAX_ROWS].cumsum(), look_back) + 4
+    n_recent = int(np.searchsorted(gaps[::-1][:MAX_ROWS].cumsum(), look_back)) + 4
     running._journal.close(look_back)
     return _take(running, stream, rows, [len(rows) - n_recent], None)
 

@@ -90,7 +90,10 @@ def leverage(
 ) -> np.ndarray:
     """How strongly each entry acts; about 1 for a plain factor, 0 for one that nothing reads."""
     rng, step = np.random.default_rng(0), 1e-4
-    x, u = (rng.uniform(*r.T, (128, len(r))) for r in (system.state_range, system.input_range))
+    x, u = (
+        rng.uniform(r[:, 0], r[:, 1], (128, len(r)))
+        for r in (system.state_range, system.input_range)
+    )
     columns, t = (
         [system.output_names.index(name) for name in sensors],
         rng.uniform(0, duration, 128),

@@ -105,7 +105,7 @@ def _output_floors(kf: KalmanFilter, trial: Trial, floor: np.ndarray) -> dict[st
     x, u, t = tape.state[rows], stretch.u[rows], stretch.t0 + stretch.gaps.cumsum()[rows]
     y, angles = system.observe(x, u, t=t), np.isin(system.output_names, system.angle_outputs)
     moves = (wrapped(system.observe(x + step, u, t=t) - y, angles) for step in np.diag(floor))
-    squares = sum(mean_of(move**2) for move in moves)
+    squares = np.sum([mean_of(move**2) for move in moves], 0)
     read = [*map(system.output_names.index, kf.sensor_names)]
     misses = mean_of(wrapped(tape.expected[rows] - y[:, read], angles[read]) ** 2)
     squares[read] = misses
@@ -179,7 +179,7 @@ def fit_filter(
     kind, steps = ExtendedKalmanFilter if extended else UnscentedKalmanFilter, count("steps", steps)
     dt = settings.pop("dt", None) or _usual_gap(system, records)
     noise_std = _guessed_noise(system, records) if noise_std is None else noise_std
-    usual = kind(system, dt, noise_std, hold=hold, **settings | {"Q": None})
+    usual = kind(system, dt, noise_std, hold=hold, **dict(settings, Q=None))
     logs = [whole_record(usual, record) for record in records]
     if settings.get("allowance") is None:
         settings["allowance"] = first_allowance(usual, max(log.gaps.sum() for log in logs))

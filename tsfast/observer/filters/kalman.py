@@ -56,8 +56,7 @@ class EstimationStep:
 
 # %% ../../../nbs/observer/filters/kalman.ipynb #manual
 def _predict(kf: Belief, gap: float, u: np.ndarray, u_next: np.ndarray) -> bool:
-    rows = np.c_[[0, gap], np.full((2, len(kf.sensor_names)), np.nan), [u, u_next]]
-    log = *np.hsplit(rows[:, 1:], [len(kf.sensor_names)]), rows[:, 0]
+    log = np.full((2, len(kf.sensor_names)), np.nan), np.array([u, u_next]), np.array([0, gap])
     if kf.hold == "foh" or np.array_equal(u, u_next):
         solved = not kf.tape(kf.stream, *log, beliefs=False)[1].stranded.any()
         take_rows(kf, *log)
@@ -71,7 +70,7 @@ def _update(kf: Belief, y: Any, t: float | None, u: Any) -> EstimationStep:
     if u is None and "u" not in kf.system.output_graph.kinds:
         u = kf.memory.last_input
     y, u, _ = kf.checked_sample(y, u, None)
-    now, origin = kf.stream.time(kf.dt), np.nan_to_num(kf._origin) if kf.n_steps else t
+    now, origin = kf.stream.time(kf.dt), np.nan_to_num(kf._origin) if kf.n_steps else t or 0.0
     if t is not None and not abs(t - origin - now) <= 1e-6 * kf.dt + 1e-12 * abs(t):
         remedy = "call predict first" if t - origin > now else "give a late reading to add_sample"
         raise ValueError(f"t={t:g}, but the filter is at {origin + now:g}; {remedy}")

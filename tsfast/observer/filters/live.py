@@ -248,7 +248,8 @@ def _quick_step(live: Live, y: Any, u: Any, dt: Any) -> OnlineEstimate | None:
     ready.call(*ready.machine.addresses)
     trouble, flagged, t = ready.outcome
     if trouble:
-        live._ready = live._settle()  # so that the next one has the stiff method, if that was it
+        live._settle()
+        live._ready = None  # so that the next one has the stiff method, if that was it
         return None
     ready.n_taken += 1
     journal.recent.append(row)

@@ -78,8 +78,8 @@ def _blank_tape(plan: Plan, n_rows: int, notes: bool, beliefs: bool) -> dict[str
 
 
 def _read_memory(fields: Mapping[str, np.ndarray], like: FilterMemory) -> FilterMemory:
-    alive, found = int(fields["n_beliefs"][0]), []
-    for name, old in zip(like._fields, like, strict=True):
+    alive, found = int(fields["n_beliefs"][0]), list[Any]()
+    for name, old in like._asdict().items():
         old = old[:alive] if name in ("beliefs", "log_odds", "origins") else old
         if (new := fields.get(name)) is not None:
             is_array = type(old) is np.ndarray

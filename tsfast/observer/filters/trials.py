@@ -43,8 +43,8 @@ def whole_record(kf: KalmanFilter, record: Record) -> Stretch:
     if (absurd := ~limits.contains(x) & ~np.isnan(x)).any():
         row, state = np.argwhere(absurd)[0]
         raise ValueError(
-            f"{record.name}: the reference {kf.state_names[state]!r} is {x[row, state]:g} at sample "
-            f"{row}, far outside its working range; give NaN where it is unknown"
+            f"{record.name}: the reference {kf.state_names[state]!r} is {x[row, state]:g} at "
+            f"sample {row}, far outside its working range; give NaN where it is unknown"
         )
     y = kf.screen.sift(kf.screen.initial(), y)[1]
     if np.isnan(y).all():
