@@ -11,6 +11,7 @@ website:
           - examples/12b_ddpinn_vs_pirnn.ipynb
           - examples/fitting_to_measurements.ipynb
           - examples/observer.ipynb
+          - examples/your_own_digester.ipynb
           - examples/battery.ipynb
           - examples/hybrid_world_models.ipynb
           - examples/your_own_simulator.ipynb
