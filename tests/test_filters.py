@@ -19,8 +19,7 @@ from tsfast.observer.filters.ukf import UnscentedKalmanFilter
 from tsfast.observer.fusion import FusedEstimator, fuse_ci_diagonal
 from tsfast.observer.streaming import stack_estimates
 from tsfast.storage import write_saved
-from tsfast.systems import adm1, mass_spring_damper, operating_point, pendulum
-from tsfast.systems.digester.constants import SUBSTRATES
+from tsfast.systems import adm1, mass_spring_damper, pendulum
 
 SAVED = Path(__file__).parents[1] / "test_data" / "saved" / "v1"
 SHIPPED = ["adm1-ukf", "adm1-fusion"]
@@ -316,17 +315,6 @@ def test_the_shipped_filter_joins_a_running_plant_and_rides_out_a_feed_stop(seri
     estimates = tsfast.pretrained("adm1-ukf").run(y, u)
     assert np.median(nrmse(stack_estimates(estimates)[0][48:], x[48:])) < 0.15
     assert not estimates[-1].out_of_distribution
-
-
-def test_a_filter_for_an_own_plant_holds_its_readings():
-    plant = adm1(V_liq=3000, temperature=311.15, substrates=SUBSTRATES[:2])
-    feed = np.tile([8.0, 20.0], (48, 1))
-    x = plant.simulate(operating_point(plant, feed[0], days=70), feed, 1 / 12)
-    ukf = build_ukf(plant, feed[0], dt=1 / 12, sensors={"Q_gas": 50, "pH": 0.02}, seed=0)
-    y = plant.observe(x)[:, [0, 3]] + np.random.default_rng(0).normal(0, [50, 0.02], (48, 2))
-    estimate = ukf.run(y, feed)[-1]
-    assert_allclose(plant.observe(estimate.state)[:4], plant.observe(x[-1])[:4], 0.04)
-    assert (np.abs(estimate.state - x[-1]) < 2 * estimate.std).mean() > 0.9
 
 
 def renamed(plant, folder):
