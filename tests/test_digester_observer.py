@@ -379,3 +379,15 @@ def test_an_adm1_observer_is_saved_with_its_feed(data, trained, tmp_path):
     assert loaded.params.q_ad == data.params.q_ad
     assert torch.equal(loaded(features), trained(features))
     np.testing.assert_equal(loaded.layout, data.layout)
+
+
+def test_an_older_observer_keeps_its_coordinates_when_it_takes_over_a_plants_constants():
+    observer = tsfast.load(SAVED.with_name("v1-shipped") / "adm1-observer.safetensors")
+    plant, series = adm1("balanced"), generate_benchmark(1, 7).first_days(1)
+    before = observer.replay(series.measurements, series.noisy_feed)[0]
+    model = TorchObservationModel.from_adm1(plant, dict.fromkeys(observer.sensor_names, 1))
+    log = tsfast.Record(series.noisy_feed[0], series.measurements[0], 1 / 24)
+    finetune_observer(observer, log, model, epochs=1, lr=1e-9)
+    after = observer.replay(series.measurements, series.noisy_feed)[0]
+    assert observer.network.system.params["p_ext"] == plant.params["p_ext"]
+    np.testing.assert_allclose(after[..., :7], before[..., :7], rtol=1e-3)

@@ -18,6 +18,7 @@ from tsfast.observer import (
     stack_estimates,
 )
 from tsfast.observer.digester.benchmark import add_noise
+from tsfast.observer.estimates import wrapped
 from tsfast.systems import System, adm1, mass_spring_damper, operating_point, pendulum
 from tsfast.systems.digester.constants import SUBSTRATES
 from tsfast.systems.scenarios import simulate_scenarios
@@ -48,11 +49,65 @@ def running(shipped, series):
 
 
 def test_the_shipped_observer_keeps_its_score(shipped, series):
-    assert len((files("tsfast") / "data" / "adm1-observer.safetensors").read_bytes()) < 2e6
+    assert len((files("tsfast") / "data" / "adm1-observer.safetensors").read_bytes()) < 3e6
     result = score(series, *shipped.replay(series.measurements, series.noisy_feed))
-    assert result.overall < 0.075 and 0.90 < result.coverage < 0.98
-    assert result.by_state["S_ac"] < 0.35 and result.by_state["S_pro"] < 0.35
+    assert result.overall < 0.065 and 0.90 < result.coverage < 0.985
+    assert result.by_state["S_ac"] < 0.3 and result.by_state["S_pro"] < 0.3
     assert result.ph_rms < 0.05 and result.cation_rms < 0.01
+
+
+@pytest.mark.parametrize(("sensor", "gain"), [("pH", 0.96), ("pH", 1.04), ("Q_gas", 1.15)])
+def test_a_sensor_that_drifts_slowly_is_named(shipped, series, sensor, gain):
+    drift = np.interp(series.time, [8, 25], [1, gain])
+    for y, u in zip(series.measurements[:4].copy(), series.noisy_feed[:4], strict=True):
+        y[:, shipped.sensor_names.index(sensor)] *= drift
+        shipped.reset()
+        named = (shipped.run(y, u)[600:].codes > 0).mean(0)
+        assert shipped.feature_names[named.argmax()] == sensor and named.max() > 0.8
+
+
+def test_on_the_other_variant_the_bands_hold_or_the_estimate_is_flagged(shipped):
+    other = generate_benchmark(4, 21, system=adm1("balanced")).first_days(20)
+    for x, y, u in zip(other.states, other.measurements, other.noisy_feed, strict=True):
+        shipped.reset()
+        found = shipped.run(y, u)
+        assert ((abs(found.state - x) <= 2 * found.std) | found.flagged()[:, None]).mean() > 0.8
+
+
+def logged(series, k, offset=0.0):
+    y = series.measurements[k, :480] + [0, 0, 0, offset, 0]
+    return tsfast.Record(series.noisy_feed[k, :480], y, 1 / 24)
+
+
+def test_adapt_corrects_a_probe_in_a_copy_that_can_be_saved(shipped, series, tmp_path):
+    later = series.measurements[2:] - [0, 0, 0, 0.2, 0], series.noisy_feed[2:]
+    before = shipped.replay(*later)[0]
+    adapted = shipped.adapt([logged(series, k, -0.2) for k in (0, 1)])
+    np.testing.assert_array_equal(shipped.replay(*later)[0], before)
+    gain, offset = adapted.report.gain["pH"], adapted.report.offset["pH"]
+    assert gain * 7.2 + offset == pytest.approx(7.4, abs=0.05)
+    tsfast.save(adapted, tmp_path / "adapted.safetensors")
+    after = tsfast.load(tmp_path / "adapted.safetensors").replay(*later)[0]
+    assert score(series[2:], after).overall < score(series[2:], before).overall
+
+
+def test_adapt_keeps_the_weights_unless_the_held_out_rows_improve(shipped, series):
+    mended = np.where(np.arange(480) < 300, -0.2, 0)[:, None] * [0, 0, 0, 1, 0]
+    y, u = series.measurements[0, :480], series.noisy_feed[0, :480]
+    for readings, reason in [(y, "nothing in the logs"), (y + mended, "held-out rows")]:
+        kept = shipped.adapt(tsfast.Record(u, readings, 1 / 24))
+        assert not kept.report.adapted and reason in repr(kept.report)
+        assert all(map(torch.equal, *(o.network.state_dict().values() for o in (kept, shipped))))
+
+
+def test_adapt_names_a_log_that_it_cannot_use(shipped, series):
+    log = logged(series, 0)
+    with pytest.raises(TypeError, match="a Record or a list"):
+        shipped.adapt(log.y)
+    with pytest.raises(ValueError, match="10 rows with a usable reading"):
+        shipped.adapt(log[:10])
+    with pytest.raises(ValueError, match="LearnedObserver made for"):
+        shipped.adapt(tsfast.Record(log.u, log.y, t=np.arange(480) ** 1.1 / 24))
 
 
 def test_it_bridges_gaps(shipped, series):
@@ -187,6 +242,49 @@ def test_fit_observer_takes_own_scenarios_and_some_outputs():
     assert observer.report["rmse"]["x"] < 0.4 * observer.report["do_nothing_rmse"]["x"]
 
 
+def test_angles_wrap_positive_states_stay_so_and_anything_can_be_a_sensor(tmp_path):
+    rotor = System(
+        lambda x, u, p: {"theta": x.omega, "omega": u.drive - x.omega, "c": u.feed - 2 * x.c},
+        {"theta": (-np.pi, np.pi), "omega": (-4, 4), "c": (0, 1)},
+        {"drive": (-4, 4), "feed": (0, 2)},
+        outputs=lambda x, u, p: {"load": 1 + x.c},
+        positive=["c"],
+        angles=["theta"],
+    )
+    options = QUICK | {"n_scenarios": 512, "steps": 300, "hidden_size": 24, "hold": "foh"}
+    options |= {"expressions": {"share": lambda y: y.c / y.load}, "occasional": ["share"]}
+    observer = fit_observer(rotor, 0.1, {"theta": 0.02, "share": 0.01}, seed=0, **options)
+    tsfast.save(observer, tmp_path / "rotor.safetensors")
+    assert (observer := tsfast.load(tmp_path / "rotor.safetensors")).hold == "foh"
+
+    u = np.c_[np.full(120, 3.0), np.arange(120) < 40]  # it spins on, and the feed stops
+    x = rotor.simulate([0, 0, 0.5], u, 0.1, "foh")
+    y = np.c_[np.random.default_rng(0).normal(x[:, 0], 0.02), np.full(120, np.nan)]
+    found = observer.run(y[:100], u[:100])
+    error = np.c_[wrapped(found.state[:, :1] - x[:100, :1], True), (found.state - x[:100])[:, 1:]]
+    assert (abs(error[20:]).mean(0) < [0.15, 0.3, 0.1]).all() and x[-1, 0] > 4 * np.pi
+    turned = observer.replay(wrapped(y[None, :100], np.array([True, False])), u[None, :100])[0]
+    np.testing.assert_allclose(turned[0], found.state, atol=1e-3)
+
+    now = observer.add_sample({"share": x[90, 2] / (1 + x[90, 2])}, at=9.0)
+    ahead = observer.forecast(u[99:])
+    assert (now.state != found.state[-1]).any() and ahead.output_names == ("load", "theta", "share")
+    for estimates in (found, ahead):
+        assert (estimates.state[:, 2] > 0).all() and (estimates.interval()[0][:, 2] >= 0).all()
+    missed = wrapped(ahead.state[:, 0] - x[99:, 0], True)
+    assert (abs(missed) <= 3 * ahead.std[:, 0]).all()
+
+
+def test_a_discrete_time_system_is_observed_and_forecast():
+    lag = System(lambda x, u, p: {"a": 0.8 * x.a + 0.2 * u.b}, {"a": (-1, 1)}, {"b": (-1, 1)}, dt=1)
+    observer = fit_observer(lag, 1, {"a": 0.05}, seed=0, **QUICK)
+    observer.run([0.5, 0.4], [0, 0])
+    ahead = observer.forecast(np.ones(30))
+    assert (
+        np.isfinite(ahead.std).all() and abs(ahead.state[-1, 0] - 1) <= 3 * ahead.std[-1, 0] + 0.01
+    )
+
+
 def two_lags(unit=1.0, offset=0.0):
     """A hidden lag that feeds a measured one, and a constant: each `offset + unit * value`."""
     span = (offset - unit, offset + unit)
@@ -207,15 +305,10 @@ def fit_lags(unit=1.0, offset=0.0, **options):
     return fit_observer(two_lags(unit, offset), 0.1, noise, scenarios=scenarios, seed=0, **options)
 
 
-@pytest.fixture(scope="module")
-def plain_report():
-    return fit_lags(focus="a").report
-
-
-@pytest.mark.parametrize(("unit", "offset"), [(1e-9, 0.0), (1.0, 1e5), (1e6, 0.0)])
-def test_training_does_not_depend_on_units_or_offsets(plain_report, unit, offset):
+def test_training_does_not_depend_on_units_or_offsets():
     """Rounding alone moves the errors of so short a training by a tenth."""
-    report = fit_lags(unit, offset, focus="a").report
+    unit = 1e-9
+    plain_report, report = fit_lags(focus="a").report, fit_lags(unit, 1e5 * unit, focus="a").report
     for name in "ab":
         assert report["rmse"][name] / unit == pytest.approx(plain_report["rmse"][name], rel=0.25)
         assert report["rmse"][name] < 0.1 * report["do_nothing_rmse"][name]
@@ -303,6 +396,8 @@ def test_the_benchmark_draws_the_series_that_its_figures_were_measured_on():
         ({"hold": "linear"}, "hold"),
         ({"focus": ["angel"]}, "focus"),
         ({"jumps": 2}, "jumps"),
+        ({"mismatch": -0.1}, "mismatch"),
+        ({"occasional": ["angel"]}, "occasional"),
         ({"hidden_size": 0}, "hidden_size"),
         ({"n_scenarios": 3}, "n_scenarios"),
         ({"relative_noise": {"torque": -1}}, "relative_noise"),

@@ -122,8 +122,10 @@ def _adopt(network: ObserverNetwork, plant: System) -> None:
     def gas_flow() -> float:
         return float(network.system.observe(network.decode(np.zeros(network.n_code)))[0])
 
-    if plant.params != network.system.params:
-        before, network.system = gas_flow(), plant
+    # Only the constants change: the weights belong to the coordinates of the network's own system.
+    own = network.system.params
+    if changed := {k: v for k, v in plant.params.items() if own.get(k, v) != v}:
+        before, network.system = gas_flow(), network.system.with_params(**changed)
         # The coordinate in the place of S_ch4 is nearly the logarithm of the gas flow.
         network.scaler.mean[STATE_NAMES.index("S_ch4")] += math.log(before / gas_flow())
 
