@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tsfast
-from tsfast.observer import FusedEstimator, UnscentedKalmanFilter, fuse_ci_diagonal
+from tsfast.observer import FusedEstimator, UnscentedKalmanFilter, benchmark_split, fuse_ci_diagonal
 from tsfast.observer.screening import Screen
 from tsfast.observer.streaming import Estimator
 from tsfast.systems import mass_spring_damper
@@ -127,3 +127,29 @@ def test_one_part_that_can_smooth_is_enough():
 def test_the_limits_and_the_lab_sensors_of_the_parts_hold_for_the_whole():
     fused = FusedEstimator(kalman("x", sensor_limits={"x": (-1, 1)}), kalman("v", occasional="v"))
     assert fused.step([2.0, np.nan], [0]).flags == {"absurd": ("x",)}
+
+
+@pytest.fixture(scope="module")
+def digester():
+    return benchmark_split("val", 1).first_days(10)
+
+
+def test_the_shipped_fusion_is_that_of_the_shipped_parts(digester):
+    log, shipped = (digester.measurements, digester.noisy_feed), tsfast.pretrained("adm1-fusion")
+    parts = (tsfast.pretrained(f"adm1-{name}") for name in ("ukf", "observer"))
+    assert_allclose(shipped.replay(*log), FusedEstimator(*parts, shipped.omega).replay(*log))
+
+
+def test_the_shipped_fusion_takes_a_late_sample_and_forecasts_within_its_bands(digester):
+    y, u, fused = digester.measurements[0], digester.noisy_feed[0], tsfast.pretrained("adm1-fusion")
+    on_time, without = fused.run(y[:169], u[:169])[-1], y[:169].copy()
+    without[96, 3] = np.nan
+    fused.reset()
+    fused.run(without, u[:169])
+    assert_allclose(pair(fused.add_sample({"pH": y[96, 3]}, at=4.0)), pair(on_time), rtol=1e-6)
+    ahead = fused.forecast(digester.feed[0, 168:])
+    assert np.mean(abs(ahead.state - digester.states[0, 168:]) <= 2 * ahead.std) > 0.85
+    assert np.mean(abs(ahead.output - digester.outputs[0, 168:]) <= 2 * ahead.output_std) > 0.85
+    assert ahead.state.min() >= 0 and ahead.interval()[0].min() >= 0
+    with pytest.raises(ValueError, match="takes no other sample time"):
+        fused.step(y[169], u[169], dt=0.1)
