@@ -187,7 +187,7 @@ def fit_observer(
     hidden_size: int = 64,  # of the GRU; the head is twice as wide
     stride: int | None = None,  # samples per step of the GRU; None: from the sensors' pace
     dtype: torch.dtype = torch.float32,  # of the weights
-    steps: int = 1500,  # of the optimiser
+    steps: int = 2000,  # of the optimiser
     device: torch.device | str | None = None,  # to train on
     checkpoint: str | os.PathLike[str] | None = None,  # as in `Learner.fit`
     show_bar: bool = True,  # of the progress

@@ -48,7 +48,9 @@ def _windows(step: ObserverStep, logs: Sequence[tuple[np.ndarray, np.ndarray]]) 
 # %% ../../../nbs/observer/learned/recalibration.ipynb #loss
 class _Tried(NamedTuple):
     loss: Tensor  # [candidate]
-    suspected: Tensor  # [candidate, n_features], each channel's part of that
+    suspected: (
+        Tensor  # [candidate, 2 * n_features], the part of each channel's reading high, and low
+    )
 
 
 def _seen(step: ObserverStep, window: _Window, zero: Tensor, adjustment: Tensor) -> Tensor:
@@ -70,7 +72,8 @@ def _try(
 ) -> _Tried:
     "The losses of the corrections [candidate, n_features]."
     network, n = step.network, step.n_sensors
-    slope, misses, odds = 1 + adjustment / (zero * zero + 1).sqrt(), [], []
+    slope, first = 1 + adjustment / (zero * zero + 1).sqrt(), network.n_code + len(network.circular)
+    misses, odds, oddness = [], [], []
     for window in windows:
         features = _seen(step, window, zero, adjustment)
         rows = window.rows(held_out).to(zero.device)
@@ -78,38 +81,45 @@ def _try(
         miss = less_turns(network.weights(), features[:, rows + 1] - out.forecast).abs()
         miss = miss.nan_to_num(1.0).clamp(max=1.0) / slope[:, None]
         misses.append(miss.masked_fill(window.features[rows + 1].isnan(), torch.nan)[..., :n])
-        odds.append(torch.maximum(*out.suspicion.tensor_split(2, -1)))
+        odds.append(out.suspicion)
+        oddness.append(out.code[..., first:].square().sum(-1) / 2)
     miss, suspected = torch.cat(misses, 1).nanmean(1), F.softplus(torch.cat(odds, 1) + 2).mean(1)
-    loss = 20 * (miss + 1e-9).log().nansum(-1) + suspected.sum(-1)
-    return _Tried(loss, suspected if suspected.numel() else torch.ones_like(zero))
+    loss = 20 * (miss + 1e-9).log().nansum(-1) + suspected.sum(-1) + torch.cat(oddness, 1).mean(1)
+    untaught = torch.ones_like(zero).repeat(1, 2)
+    return _Tried(loss, suspected if suspected.numel() else untaught)
 
 # %% ../../../nbs/observer/learned/recalibration.ipynb #search
 _FAR = 1e4
 
 
 def _best_for(
-    step: ObserverStep, windows: list[_Window], now: Tensor, channel: int
+    step: ObserverStep, windows: list[_Window], now: Tensor, channels: list[int]
 ) -> tuple[float, Tensor]:
-    "The least loss that another correction of `channel` gives, and `now` [2, n_features] with it."
-    zero = -float(step.scaler.mean[channel] / step.scaler.std[channel])
-    both_ways = np.array([[-1], [1]]) * np.geomspace(0.03, 1, 8)
-    gains = np.expm1(0.47 * both_ways.ravel()) * math.hypot(zero, 1)
-    shifts = 3 * both_ways * abs(both_ways)
-    options = [(zero, a) for a in gains] + [(_FAR, a) for a in (0, *shifts.flat)]
+    "The least loss that another correction of `channels` gives, and `now` [2, n_features] with it."
+    zero = (-step.scaler.mean / step.scaler.std)[channels].to(now)
+    sizes = np.outer([-1, 1], np.geomspace(0.03, 1, 8)).ravel().tolist()
+    options = [(False, size) for size in sizes]  # whether it is an offset, and how large
+    options += [(True, size * abs(size)) for size in (0, *sizes) if len(channels) == 1]
     for _ in range(2):
-        tried = now[:, None].repeat(1, len(options), 1)
-        tried[..., channel] = now.new_tensor(options).T
-        losses = _try(step, windows, *tried).loss
-        place, size = options[best := int(losses.argmin())]
-        options = [(place, size * factor) for factor in 1.6 ** np.linspace(-1, 1, 9)]
+        offset, size = now.new_tensor(options).T[..., None]
+        tried, gain = now[:, None].repeat(1, len(options), 1), (0.47 * size).expm1()
+        tried[0][:, channels] = torch.where(offset > 0, _FAR, zero)
+        tried[1][:, channels] = torch.where(offset > 0, 3 * size, gain * (zero * zero + 1).sqrt())
+        losses = _try(step, windows, *tried).loss + 0.4 * offset[:, 0]
+        kind, found = options[best := int(losses.argmin())]
+        options = [(kind, found * factor) for factor in 1.6 ** np.linspace(-1, 1, 9)]
     return float(losses[best]), tried[:, best]
 
 
 def _search(step: ObserverStep, windows: list[_Window], now: Tensor) -> Tensor:
     for _ in range(8):
         loss, suspected = (part[0] for part in _try(step, windows, *now[:, None]))
-        channels = [k for k in suspected.argsort(descending=True).tolist() if suspected[k] > 0.2]
-        found = [_best_for(step, windows, now, k) for k in channels[:10]]
+        high, low = suspected = suspected.reshape(2, -1)
+        ranked = suspected.amax(0).argsort(descending=True).tolist()
+        groups = [[k] for k in ranked[:10] if max(high[k], low[k]) > 0.2]
+        alike = [side.gt(0.2).nonzero()[:, 0].tolist() for side in (high, low)]
+        groups += [group for group in alike if len(group) > 1]
+        found = [_best_for(step, windows, now, group) for group in groups]
         least, best = min(found, key=lambda pair: pair[0], default=(math.inf, now))
         if not least < loss - 0.5:
             break
@@ -164,7 +174,8 @@ def recalibrate(
         return Report("Adaptation", figures, [f"The observer is as it was: {reasons[0]}."])
 
     moved = np.sqrt(np.mean(wrapped(states - was, angles) ** 2, 0))
-    wider = np.hypot(1, moved * (is_off >= was_off) / (2 * np.sqrt(np.mean(std[:, :n] ** 2, 0))))
+    by_moves = moved / (2 * np.sqrt(np.mean(std[:, :n] ** 2, 0)))
+    wider = np.where(is_off < was_off, 1, np.hypot(2, by_moves))
     network.zero[:], network.adjustment[:] = new
     network.std_factor *= new.new_tensor(np.pad(wider, (0, std.shape[1] - n), "mean"))
     figures |= {"adapted": True, "loss_after": after} | _corrections(step, names)
