@@ -100,28 +100,27 @@ def _best_for(
     sizes = np.outer([-1, 1], np.geomspace(0.03, 1, 8)).ravel().tolist()
     options = [(False, size) for size in sizes]  # whether it is an offset, and how large
     options += [(True, size * abs(size)) for size in (0, *sizes) if len(channels) == 1]
-    for _ in range(2):
+    for span in (1.6, 1.1, 1):
         offset, size = now.new_tensor(options).T[..., None]
         tried, gain = now[:, None].repeat(1, len(options), 1), (0.47 * size).expm1()
         tried[0][:, channels] = torch.where(offset > 0, _FAR, zero)
         tried[1][:, channels] = torch.where(offset > 0, 3 * size, gain * (zero * zero + 1).sqrt())
         losses = _try(step, windows, *tried).loss + 0.4 * offset[:, 0]
         kind, found = options[best := int(losses.argmin())]
-        options = [(kind, found * factor) for factor in 1.6 ** np.linspace(-1, 1, 9)]
-    return float(losses[best]), tried[:, best]
+        options = [(kind, found * factor) for factor in span ** np.linspace(-1, 1, 9)]
+    return float(losses[best]) + 0.5 * len(channels), tried[:, best]
 
 
 def _search(step: ObserverStep, windows: list[_Window], now: Tensor) -> Tensor:
     for _ in range(8):
         loss, suspected = (part[0] for part in _try(step, windows, *now[:, None]))
-        high, low = suspected = suspected.reshape(2, -1)
-        ranked = suspected.amax(0).argsort(descending=True).tolist()
-        groups = [[k] for k in ranked[:10] if max(high[k], low[k]) > 0.2]
-        alike = [side.gt(0.2).nonzero()[:, 0].tolist() for side in (high, low)]
-        groups += [group for group in alike if len(group) > 1]
-        found = [_best_for(step, windows, now, group) for group in groups]
+        groups = set()
+        for side in suspected.reshape(2, -1).tolist():
+            ranked = [int(k) for k in np.argsort(side)[::-1][:6] if side[k] > 0.2]
+            groups |= {(k,) for k in ranked} | {tuple(ranked[: k + 1]) for k in range(len(ranked))}
+        found = [_best_for(step, windows, now, [*group]) for group in sorted(groups)]
         least, best = min(found, key=lambda pair: pair[0], default=(math.inf, now))
-        if not least < loss - 0.5:
+        if not least < loss:
             break
         now = best
     return now
