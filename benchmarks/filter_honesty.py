@@ -66,8 +66,9 @@ def by_default(report: Report) -> None:
         "noise, and nothing else. Constants are 20 to 50 % off, the first input is 15 to 30 % "
         "weak, and a sensor drifts to 3 to 30 times its noise. A log is *honest* if, after its "
         "first tenth, every state is within 2σ or flagged at 80 % of the rows. The allowance's "
-        f"sizes were chosen on {len(TUNED_ON)} of the plants. *As numbers* is the default where "
-        "the constants are written into the equations, so that it cannot doubt them. Error (RMS) "
+        f"sizes were chosen on {len(TUNED_ON)} of the plants, and its rules for flags on other "
+        "logs of all. *As numbers* is the default where "
+        "all constants are written into the equations, so that it can only flag them. Error (RMS) "
         "and 2σ are medians, in % of the states' ranges."
     )
     honest = ["honest logs", "of the other plants", "constants as numbers", "without allowance"]
@@ -100,7 +101,8 @@ def tuned(report: Report, n: int = 900) -> None:
         rows += [judged(kf, log) | {"kind": k} for k, kf in kinds.items() for log in others]
     report.text(
         f"`fit_filter` on one log of {n} rows with all constants off, judged on the next three, "
-        f"each from a fresh start; {len(PLANTS) - 1} plants."
+        f"each from a fresh start; {len(PLANTS) - 1} plants. Its margins were chosen on other logs "
+        "of these plants."
     )
     table = [
         [kind, *(f"{own[k].mean():.0%}" for k in ("honest", "coverage", "flagged"))]

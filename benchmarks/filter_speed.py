@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import small_plants
 import sympy
 from common import Report, run_peer, use_one_thread
 from peers import filter_cases as cases
@@ -83,6 +84,17 @@ def race(name, folder):
     )
 
 
+def with_constants():
+    plant = small_plants.pendulum()._replace(n_samples=N_LOG)
+    log = next(small_plants.logs(plant, np.random.default_rng(0), 1))
+    kf = UnscentedKalmanFilter(plant.system, plant.dt, plant.noise_std)
+    seconds = over_a_log(kf, log.y, log.u)[2]
+    return (
+        "These plants name no constants. Without `Q`, each named one is a further entry of the "
+        f"allowance: a pendulum with four takes {1e6 * seconds:.2f} µs a row."
+    )
+
+
 def rod(n):
     cells = [f"T{i}" for i in range(n)]
 
@@ -141,6 +153,7 @@ def main():
         )
         columns = ["dynamax UKF", "our UKF", "our UKF without `Q`", "dynamax EKF", "our EKF"]
         report.table(["Plant, states", *columns], logs)
+        report.text(with_constants())
         report.text(
             "Microseconds for one live sample: our `step`, FilterPy's `predict` and `update`."
         )

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sympy import sin, sqrt, tanh
+from sympy import exp, log, sin, sqrt, tanh
 
 import tsfast
 from tsfast.observer import ExtendedKalmanFilter, UnscentedKalmanFilter
+from tsfast.observer.filters.allowance import Allowance
 
 FILTERS = [UnscentedKalmanFilter, ExtendedKalmanFilter]
 NOISE, N = {"upper": 0.03, "lower": 0.03}, 1500
@@ -179,3 +180,27 @@ def test_it_follows_forecasts_and_smooths_any_kind_of_system(Filter, make):
         assert np.std(estimate.state - truth) < 0.05
         assert (abs(estimate.state - truth) < 2 * estimate.std).mean() > 0.9
     assert_allclose(ahead.output, y[299:], atol=0.1)
+
+
+def test_a_dormant_allowance_is_exact_in_coordinates_that_make_the_plant_linear():
+    plain = tsfast.System(
+        lambda x, u, p: {"y": u.feed - x.y / 50}, {"y": (-3, 3)}, {"feed": (-1, 1)}
+    )
+    bent = tsfast.System(
+        lambda x, u, p: {"c": x.c * (u.feed - log(x.c) / 50)},
+        {"c": (0.05, 20)},
+        {"feed": (-1, 1)},
+        outputs=lambda x, u, p: {"y": log(x.c)},
+        coordinates=tsfast.systems.Coordinates(
+            lambda x, p: {"y": log(x.c)}, lambda z, p: {"c": exp(z.y)}
+        ),
+    )
+    rng, allowance = np.random.default_rng(0), Allowance([("sensor", "y")], 10, 1e5, dormant=True)
+    u = rng.uniform(-0.1, 0.1, 100)
+    y = rng.normal(plain.simulate([1], u, 1), 0.1)
+    settings = {"P0": 1, "Q": 0, "allowance": allowance, "solver": {"rtol": 1e-11}}
+    ours, theirs = (
+        UnscentedKalmanFilter(system, 1, {"y": 0.1}, x0=x0, **settings).run(y, u).state
+        for system, x0 in ((bent, 1), (plain, 0))
+    )
+    assert_allclose(np.log(ours), theirs, atol=1e-7)

@@ -179,7 +179,8 @@ def fit_filter(
     kind, steps = ExtendedKalmanFilter if extended else UnscentedKalmanFilter, count("steps", steps)
     dt = settings.pop("dt", None) or _usual_gap(system, records)
     noise_std = _guessed_noise(system, records) if noise_std is None else noise_std
-    usual = kind(system, dt, noise_std, hold=hold, **dict(settings, Q=None))
+    plain: Any = settings | {"Q": None}
+    usual = kind(system, dt, noise_std, hold=hold, **plain)
     logs = [whole_record(usual, record) for record in records]
     if settings.get("allowance") is None:
         settings["allowance"] = first_allowance(usual, max(log.gaps.sum() for log in logs))

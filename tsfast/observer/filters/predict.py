@@ -15,7 +15,7 @@ from ...engine.emit import Emitter
 from ...engine.functions import exp
 from ...engine.values import FLOAT
 from .plan import Work
-from .unscented import HUGE
+from .unscented import HUGE, is_linear
 from .waking import Entry, ageing
 
 # %% ../../../nbs/observer/filters/predict.ipynb #runs
@@ -80,8 +80,7 @@ def _from_solver(work: Work, runs: _Runs, image: Numbers, failed: Numbers, found
 # %% ../../../nbs/observer/filters/predict.ipynb #solve
 def _call_solver(work: Work, runs: _Runs, aged: Any) -> None:
     code, cloud, link = work.code, runs.cloud, work.code.field("solver", 3)
-    # A large system is solved too loosely for a difference to one side of the centre.
-    if k := work.plan.n_slack * cloud.bends * (work.n < 20):
+    if k := work.plan.n_slack * cloud.bends * is_linear(work.plan.end):
         code.pointed_to(link[1], 0)[jobs.FIELDS.index("first")] = code.select(
             aged > 0, 0.0, 1.0 * k
         )

@@ -114,7 +114,8 @@ class Knobs:
         first, kf, old = self.first, copy.copy(self.first), self.first.allowance
         noise, process, std, time, mean = np.split(turned, self.ends[:-1])
         levels = dict(zip(kf.sensor_names, first.screen.noise_std * np.exp(noise), strict=True))
-        kf.screen = Screen(**dict(first.screen.settings(), noise_std=levels))
+        settings: Any = first.screen.settings() | {"noise_std": levels}
+        kf.screen = Screen(**settings)
         kf.process_root = np.exp(process)[:, None] * first.process_root
         largest = np.where(self.is_factor, np.maximum(old.std, 0.6), np.inf)
         kf.allowance = replace(
