@@ -265,6 +265,7 @@ website:
               - export/casadi_function.ipynb
           - catalog/index.ipynb
           - catalog/upgrades.ipynb
+          - catalog/version_2.ipynb
           - demo.ipynb
           - section: engine
             contents:

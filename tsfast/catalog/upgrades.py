@@ -13,13 +13,7 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from .upgrade_biogas import upgrade_biogas
-from .upgrade_honest import upgrade_honest
-from .upgrade_kernel import upgrade_kernel
-from .upgrade_learned import upgrade_learned
-from .upgrade_logs import upgrade_logs
-from .upgrade_reduced import upgrade_reduced
-from .upgrade_smoother import upgrade_smoother
+from .version_2 import from_version_2
 from ..storage import Saved
 from ..systems.coordinates import trace_coordinates
 from ..systems.digester.constants import POSITIVE, STATE_NAMES
@@ -110,7 +104,8 @@ def _feed_of_blend(blend: dict, plant: System) -> list[float]:
 def _digester_front(saved: Saved) -> None:
     config, tensors = saved.config, saved.tensors
     if "q_ad" in config:
-        plant = System.from_saved(Saved(_SINCE_2 | saved.parts["system"].config))
+        from_version_2(equations := Saved(dict(saved.parts["system"].config)))
+        plant = System.from_saved(equations)
         config["feed"] = _feed_of_blend(config, plant)
     if "soft_gas" in config:  # the settled flows have the gradient that it was for
         config["quasi_steady_gas"] |= config.pop("soft_gas")
@@ -169,41 +164,9 @@ def _from_version_1(saved: Saved) -> None:
         step(saved)
 
 # %% ../../nbs/catalog/upgrades.ipynb #v2
-_SINCE_2: dict[str, Any] = {"dt": None, "terms": []}  # what a system has gained
-
-
-def _world_since_2(saved: Saved) -> None:
-    "A network had no inputs, knew no position, and wrapped all axes or none. Nothing was timed."
-    if "frame_dt" in saved.config and "low" in saved.tensors:
-        saved.config["speedup"] = None
-    if "layout" in saved.config and "max_horizon" in saved.config.get("settings", ()):
-        layout, settings = saved.config["layout"], saved.config["settings"]
-        layout |= {"inputs": [], "periodic": bool(layout["periodic"])}
-        if {"widths", "patch"} <= set(settings):
-            settings["position"] = False
-
-
-def _from_version_2(saved: Saved) -> None:
-    for part in list(saved.parts.values()):
-        _from_version_2(part)
-    if "equations" in saved.config:
-        saved.config = _SINCE_2 | saved.config
-    for step in (
-        _world_since_2,
-        upgrade_biogas,
-        upgrade_kernel,
-        upgrade_honest,
-        upgrade_learned,
-        upgrade_smoother,
-        upgrade_logs,
-        upgrade_reduced,
-    ):
-        step(saved)
-
-
 def upgrade(saved: Saved) -> None:
     "Bring the contents of a file to today's layout, in place."
     if saved.version < 2:
         _from_version_1(saved)
     if saved.version < 3:
-        _from_version_2(saved)
+        from_version_2(saved)
