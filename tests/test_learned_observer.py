@@ -63,7 +63,7 @@ def test_a_sensor_that_drifts_slowly_is_named(shipped, series, sensor, gain):
         y[:, shipped.sensor_names.index(sensor)] *= drift
         shipped.reset()
         named = (shipped.run(y, u)[600:].codes > 0).mean(0)
-        assert shipped.feature_names[named.argmax()] == sensor and named.max() > 0.8
+        assert named[shipped.sensor_names.index(sensor)] == named.max() > 0.8
 
 
 def test_on_the_other_variant_the_bands_hold_or_the_estimate_is_flagged(shipped):
@@ -323,7 +323,7 @@ def test_the_bands_allow_for_relative_and_input_noise():
         {"a": (-1, 1), "b": (1, 3)},
         {"drive": (-1, 1)},
     )
-    noises = {"input_std": {"drive": 0.3}, "relative_noise": {"b": 0.1}}
+    noises = {"input_std": {"drive": 0.3}, "relative_noise": {"b": 0.1}, "mismatch": 0}
     options = {"n_scenarios": 256, "n_samples": 100, "steps": 200, "hidden_size": 16, "jumps": 0}
     observer = fit_observer(system, 0.1, {"b": 1e-6}, seed=0, show_bar=False, **noises, **options)
     rng = np.random.default_rng(0)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ...arrays import as_array, count, positive
 from .network import ObserverNetwork
@@ -117,14 +118,15 @@ def _exactly(function: Callable[..., Any], x: Tensor, *rest: Tensor) -> Tensor:
     return torch.tensor(function(*(as_array("x", v) for v in (x, *rest))))
 
 
-def _estimate(network: ObserverNetwork, log: Log, free: Tensor) -> tuple[Tensor, Tensor]:
-    "The states, and the forecast's miss of each reading. Only `free` gains get a gradient."
+def _estimate(network: ObserverNetwork, log: Log, free: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    "The states, the forecast's misses and each sensor's suspicion. `free` gains get a gradient."
     adjusted = network.adjust(log.features)
     features = torch.where(free, adjusted, adjusted.detach())
     out = network.sweep(features, log.memory)
     miss = (features[:, 1:] - out.forecast[:, :-1]) * (-out.log_miss[:, :-1].detach()).exp()
     x = _exactly(network.decode, out.code)
-    return x, miss[..., : log.readings.shape[-1]].clamp(-8, 8).cpu()
+    n, odds = log.readings.shape[-1], torch.maximum(*out.suspicion.tensor_split(2, -1))
+    return x, miss[..., :n].clamp(-8, 8).cpu(), F.softplus(odds[..., :n]).mean((0, 1)).cpu()
 
 
 def _rate_floor(network: ObserverNetwork, x: Tensor, dt: float) -> Tensor:
@@ -167,11 +169,11 @@ class AdaptationLearner(Learner):
         # Dropout would only add noise to a few gains. The GRU itself stays in training mode,
         # outside which cuDNN has no backward pass.
         network.dropout.train(network.training and self.all_weights)
-        x, miss = _estimate(network, batch, self.free)
+        x, miss, suspicion = _estimate(network, batch, self.free)
         if goal.lambda_meas:
             misfit = penalty(goal.misfit(x, batch)[batch.readings.isfinite().cpu()], goal.res_clip)
             terms["meas"] = goal.lambda_meas * misfit.sum() / max(1, len(misfit))
-            lean = miss.nan_to_num(0.0).mean(1).square().mean()
+            lean = miss.nan_to_num(0.0).mean(1).square().mean() + suspicion.sum()
             terms["consistency"] = goal.lambda_meas * 10 * bool(network.fitted) * lean
         if goal.lambda_phys:
             f = _exactly(goal.system.rhs, x, batch.inputs)[:, :-1]
@@ -185,9 +187,13 @@ class AdaptationLearner(Learner):
     @torch.no_grad()
     def select_sensors(self, log: Log, every: bool = False) -> bool:
         "Free the gains of the sensors that disagree with the network. Returns whether any does."
-        network, (x, miss) = self.model, _estimate(self.model, log, self.free)
+        network, (x, miss, suspicion) = self.model, _estimate(self.model, log, self.free)
         biased, zero = _is_biased(self.objective.misfit(x, log)), _place_of_zero(log)
-        free = (biased | _is_biased(miss) | every) & zero.isfinite()
+        doubted = biased | _is_biased(miss)
+        # A faulty meter stays biased once corrected, and must not pull the sound ones after it.
+        if len(suspicion) and (suspicion.max() > 0.05 or network.adjustment.any()):
+            doubted = biased = biased & (suspicion > (0.3 * suspicion.max()).clamp(min=0.05))
+        free = (doubted | every) & zero.isfinite()
         self.free[: len(free)] = free
         network.zero[self.free] = zero[free].to(network.zero)
         return bool(biased.any())
