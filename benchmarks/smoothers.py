@@ -19,13 +19,13 @@ from tsfast.observer.digester.benchmark import (
 from tsfast.observer.digester.scoring import nominal_model, score
 from tsfast.systems import adm1, operating_point
 
-PLANT = adm1("pyadm1ode")
+PLANTS, DIGESTER = TUNED_ON + KEPT_ASIDE, adm1("pyadm1ode")
 N_SERIES, N_LOGS = 16, 5
 
 
 def small_plants() -> list[list[str]]:
     found = defaultdict(list)
-    for plant in (make() for make in TUNED_ON + KEPT_ASIDE):
+    for plant in (make() for make in PLANTS):
         ukf = UnscentedKalmanFilter(plant.system, plant.dt, plant.noise_std)
         ranges = np.ptp(plant.system.state_range, axis=1)
         for log in logs(plant, np.random.default_rng(100), N_LOGS):
@@ -51,7 +51,7 @@ def noise_of(y: np.ndarray) -> dict[str, float]:
 
 
 def pinn(y: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    smoother = PinnSmoother(PLANT, noise_of(y), operating_point(PLANT), seed=0)
+    smoother = PinnSmoother(DIGESTER, noise_of(y), operating_point(DIGESTER), seed=0)
     time = np.arange(len(y)) * DT
     smoother.fit(time, y, 0, time[-1], u=u)
     estimate = smoother.estimate(time)
@@ -80,11 +80,12 @@ def main() -> None:
     use_one_thread()
     report = Report("Smoothing a log")
     report.text(
-        f"The default UKF's `smooth` on ten small plants, with {N_LOGS} fresh logs of each for each "
-        "fault. The ratio is the smoother's RMS error over the filter's, with each state scaled by "
-        "its range; means are geometric. A log counts as honest if every state is inside its 2σ "
-        "band, or flagged, in 80 % of the rows. Where it loses to the filter, several faults "
-        "explain the readings equally well, and a hidden state depends on which it was."
+        f"The default UKF's `smooth` on {len(PLANTS)} small plants, with {N_LOGS} fresh logs of "
+        "each for each fault. The ratio is the smoother's RMS error over the filter's, with each "
+        "state scaled by its range; means are geometric. A log counts as honest if every state is "
+        "inside its 2σ band, or flagged, in 80 % of the rows. It can lose to the filter where "
+        "several faults explain the readings equally well, and a hidden state depends on which it "
+        "was."
     )
     header = ["Fault", "mean ratio", "from row 100 on", "worst", "beats the filter", "honest"]
     report.table(header, small_plants())
