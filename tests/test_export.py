@@ -188,3 +188,5 @@ def test_other_objects_are_refused(tmp_path):
         to_onnx(tsfast.systems.pendulum(), tmp_path / "model.onnx")
     with pytest.raises(TypeError, match="Surrogate or a System"):
         to_casadi(RNNModel(1, 1))
+    with pytest.raises(TypeError, match="params must be a list of parameter names, got 0.2"):
+        to_casadi(tsfast.systems.pendulum(), 0.2)

@@ -6,7 +6,7 @@
 __all__ = ['require', 'step_ranges', 'to_casadi']
 
 # %% ../../nbs/export/casadi_function.ipynb #imports
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import Any, cast
 
@@ -135,7 +135,10 @@ def to_casadi(
     "`model` as a `casadi.Function`, with its working ranges in the attribute `ranges`."
     if not isinstance(model, Surrogate | System):
         raise TypeError(f"model must be a Surrogate or a System, got {type(model).__name__}")
-    ca = require("casadi", "casadi")
+    if isinstance(params, str) or not isinstance(params, Collection):
+        advice = "The function takes no dt: it is the model's own step, or else its rates"
+        raise TypeError(f"params must be a list of parameter names, got {params!r}. {advice}")
+    ca, params = require("casadi", "casadi"), list(params)
     if isinstance(model, Surrogate):
         if params:
             raise ValueError(
