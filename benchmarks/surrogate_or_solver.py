@@ -88,8 +88,8 @@ def short_calls(report: Report) -> None:
         rows.append((n_steps, f"{learned:.0f}", f"{solved:.0f}", f"{solved / learned:.1f}"))
     report.text(
         "**Where the solver wins.** On the cheap systems above it is the faster one at the "
-        "network's accuracy, needs no training, and can go on to any accuracy. It also wins short "
-        "calls, since a surrogate packs its weights at each call. One pendulum run, with defaults:"
+        "network's accuracy, needs no training, and can go on to any accuracy. Short calls of "
+        "either are mostly the checks of their arguments. One pendulum run, with defaults:"
     )
     report.table(["Steps", "Surrogate, µs", "Solver, µs", "Speed-up"], rows)
 

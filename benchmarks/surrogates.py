@@ -50,7 +50,8 @@ def rollouts(report: Report) -> None:
         rows.append((batch, n, f"{ours * 1e6:.2f}", f"{peer * 1e6:.3g}", f"{peer / ours:.0f}"))
     report.text(
         "**Rollouts** of example 12b's network (2 × 64, 20 terms) without gradients, beside "
-        "tsfast 0.5.0, the other project of this name. Times are whole calls, by state and step."
+        "tsfast 0.5.0, the other project of this name. Times are whole calls, by state and step. "
+        "A step is 14,500 multiplications, so a large batch is bound by the processor's arithmetic."
     )
     report.table(["Batch", "Steps", "Ours, µs", "Peer, µs", "Speed-up"], rows)
     peaks = []

@@ -89,8 +89,7 @@ def _folded_layers(model: Any, tau: float) -> list[tuple[np.ndarray, np.ndarray]
     is_pinc, n = isinstance(model, PINC), model.n_state
     linears = model.net.linears if is_pinc else [*model.body.linears, model.head]
     pairs = [(layer.weight.numpy(force=True), layer.bias.numpy(force=True)) for layer in linears]
-    *body, last = pairs
-    size, last = len(body[0][1]), np.column_stack(last)
+    body, size, last = pairs[:-1], len(pairs[0][1]), np.column_stack(pairs[-1])
     if not is_pinc:
         scale = np.tile(model.amplitude.numpy(force=True), getattr(model, "n_ansatz", 1))
         last[: len(scale)] *= scale[:, None]

@@ -21,7 +21,8 @@ def _from_uniform_fields(*levels: tuple[float, float]) -> Any:
     "Scenarios in which each field starts at one level, drawn from its interval."
 
     def draw(n: int, rng: np.random.Generator, system: System) -> tuple[Any, Any, None]:
-        starts = rng.uniform(*np.transpose(levels), (n, len(levels)))
+        low, high = np.transpose(levels)
+        starts = rng.uniform(low, high, (n, len(levels)))
         x0 = starts.repeat(len(system.states) // len(levels), 1)
         return x0, random_inputs(system.input_range, n, 501, rng), None
 

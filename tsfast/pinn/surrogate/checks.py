@@ -123,7 +123,7 @@ def _race(surrogate: Surrogate, trial: Trial, accuracy: float) -> dict[str, floa
 
     for rtol in 10 ** -np.arange(1, 8.5, 0.5):
         settings: Any = {"rtol": rtol, "atol": rtol * half, "max_steps": 5000}
-        solve = partial(system.solve, on_failure="nan", hold=surrogate.hold, **settings)
+        solve: Any = partial(system.solve, on_failure="nan", hold=surrogate.hold, **settings)
         if (
             timed
             or rtol < 2e-8

@@ -70,14 +70,14 @@ def fit_surrogate(
         require_beat(dt, system.dt)
     if modes is not None and count("modes", modes) > min(n, 256):
         raise ValueError(f"modes must be at most {min(n, 256)} for this system, got {modes}")
-    sizes = (
+    sizes: tuple[int | None, int, int | None] = (
         None if hidden_size is None else count("hidden_size", hidden_size),
         count("hidden_layer", hidden_layer),
         None if steps is None else count("steps", steps),
     )
     seed, tolerance = shared_seed(seed, device), _tolerance(system, tolerance)
     given = system, dt, hold, vary, np.random.default_rng(seed)
-    options = {"device": device, "show_bar": show_bar, "seed": seed}
+    options: dict[str, Any] = {"device": device, "show_bar": show_bar, "seed": seed}
     if n > SMALL or modes:
         surrogate = fit_reduced(RunSampler(*given), modes, tolerance, *sizes, **options)
     else:

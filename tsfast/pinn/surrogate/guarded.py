@@ -8,7 +8,7 @@ __all__ = ['NETWORK', 'OUTSIDE', 'DOUBTED', 'DRIFTED', 'DATA', 'BUFFERS', 'CALLS
 
 # %% ../../../nbs/pinn/surrogate/guarded.ipynb #imports
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ class Trust:
     usual_error: float = 0.0  # of one step, in tolerances
     decay: float = 1.0
     gain: float = 1.0
-    first_check: int = 16
+    first_check: float = 16
 
 
 class Shape(NamedTuple):
@@ -241,6 +241,10 @@ def compile_loop(shape: Shape) -> Native:
     code = Code(small=False)
     write = _Pieces(code, shape)
     job, n, r = write.job, shape.n, shape.r
+
+    def unfinished(run: Any) -> Value:
+        return (run.row + 1 < job.n_rows) & (run.status == SOLVED)
+
     for b in code.range(job.n_runs):
         data = SimpleNamespace(
             **{k: Memory(at + b * stride) for k, (at, stride) in job.data.items()}
@@ -263,7 +267,7 @@ def compile_loop(shape: Shape) -> Native:
         for k, (j, logged) in enumerate(shape.varied):
             job.start[first + k] = code.library("log", data.p[j]) if logged else data.p[j]
         known &= write.scale(_at(job.start, first), first, len(shape.varied))
-        with code.repeat(lambda run=run: (run.row + 1 < job.n_rows) & (run.status == SOLVED)):
+        with code.repeat(partial(unfinished, run)):
             _emit_step(write, run, data, run.row, known)
             run.row += 1
         data.status[0], data.status[1] = run.status, run.row.to(FLOAT)

@@ -87,7 +87,9 @@ def output_reading(basis: Basis) -> Reading:
         else:
             places.append(node(op, *([places[a] for a in args] if op in ARITY else args)))
     table = np.array([affine[i] for i in leaves] or [np.zeros(len(states.matrix) + 2)]).T
-    return Reading(table[:-2], *table[-2:], node.finish([places[i] for i in graph.results]))
+    return Reading(
+        table[:-2], table[-2], table[-1], node.finish([places[i] for i in graph.results])
+    )
 
 # %% ../../../nbs/pinn/surrogate/maps.ipynb #native
 def call_at(code: Code, function: Value, *addresses: Value) -> None:

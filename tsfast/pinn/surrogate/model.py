@@ -70,7 +70,8 @@ def _check_alone(surrogate: Any, runs: Runs, result: ndarray, who: ndarray) -> N
         skipped = surrogate.basis.shapes.shape[1] if surrogate.basis else 0
         states = result[..., :0] if surrogate.basis else result
         rows = step_rows(states, runs.u, surrogate.hold, runs.p[:, surrogate.varied])
-        ranges = Ranges(*surrogate.ranges[skipped:].T, surrogate.labels[skipped:])
+        low, high = surrogate.ranges[skipped:].T
+        ranges = Ranges(low, high, surrogate.labels[skipped:])
         ranges.warn(rows, stacklevel=4)
         if surrogate.basis and ranges.holds_all(rows):
             run, row = np.argwhere(who)[0]
@@ -83,6 +84,7 @@ def _simulate(
 ) -> Any:
     runs = surrogate.system.gather(x0, u, params, dt=surrogate.dt, n_samples=n_samples)
     tensors, fallback = tensors_among(x0, u, params), bool(fallback)
+    result: Any
     result, who = run_guarded(surrogate, runs, fallback, outputs=outputs)
     if not fallback:
         _check_alone(surrogate, runs, result, who)
@@ -236,7 +238,7 @@ class Surrogate(TrainedModel):
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         config, part = saved.config, saved.parts.get("basis")
-        basis = part and Basis.from_saved(part, saved.objects["system"].with_params())
+        basis = Basis.from_saved(part, saved.objects["system"].with_params()) if part else None
         surrogate = cls(
             **saved.objects, hold=config["hold"], vary=dict(config["vary"]), basis=basis
         )

@@ -75,19 +75,20 @@ def _train(
 ) -> RolloutLearner:
     r, n_in = data[0].z.shape[2], len(data[0].row_scale()[0])
 
-    def trained(width: int, total: int) -> tuple[float, RolloutLearner]:
+    def trained(width: int, total: int) -> RolloutLearner:
         model = PlainStep(r, n_in - r, hidden_size or width, hidden_layer, seed=options["seed"])
         learner = RolloutLearner(model, *data, **options)
         learner.fit(steps=total, lr=1e-2, schedule=flat_cos(0.1, warmup=0.02))
-        with torch.no_grad():
-            errors = learner.roll(model, *(part.to(learner.device) for part in data[2].whole()))
-        return float(errors.square().sum(2).mean().sqrt()), learner
+        return learner
 
-    tried = [trained(64, steps or _FIRST_STEPS)]
-    if steps is None and (shortfall := tried[0][0] / _GOOD_ENOUGH) > 1:
+    tried = [first := trained(64, steps or _FIRST_STEPS)]
+    with torch.no_grad():
+        errors = first.roll(first.model, *(part.to(first.device) for part in data[2].whole()))
+    shortfall = float(errors.square().sum(2).mean().sqrt()) / _GOOD_ENOUGH
+    if steps is None and shortfall > 1:
         total = int(min(2 * _FIRST_STEPS * shortfall, _MOST_STEPS))
         tried.append(trained(64 if shortfall < 4 else 96, total))
-    return min(tried, key=lambda pair: pair[0])[1]
+    return min(tried, key=lambda learner: learner.validate()[0])
 
 # %% ../../../nbs/pinn/surrogate/reduced.ipynb #ranges
 def _varied_ranges(sampler: RunSampler, p: ndarray) -> dict[str, Any]:
@@ -111,7 +112,8 @@ def _trained_ranges(sampler: RunSampler, paths: Paths, kicks: Paths) -> ndarray:
 
 @torch.no_grad()
 def _set_trust(surrogate: Surrogate, basis: Basis, trial: Trial, tolerance: ndarray) -> None:
-    model, z = surrogate.rollout.model, basis.encode(trial.truth)
+    model: Any = surrogate.rollout.model
+    z = basis.encode(trial.truth)
     varied = surrogate.as_read(trial.runs.p[:, surrogate.varied])
     rows = surrogate.rollout.scaler(step_rows(z, trial.runs.u, surrogate.hold, varied))
     features = model.features(torch.tensor(rows, dtype=torch.float32))

@@ -132,7 +132,8 @@ def pin_rests(
 ) -> None:
     "Correct the surrogate's network at `rests`."
     best = model = copy.deepcopy(surrogate.rollout.model).double().cpu()
-    features, allowed, kept = _linear_part(model, start.double()), 1.25 * error(model) + 1e-7, []
+    features, allowed = _linear_part(model, start.double()), 1.25 * error(model) + 1e-7
+    kept: list[tuple[Tensor, Tensor, int]] = []
     gram = features.mT @ features
     ridge = 1e-10 * gram.diagonal(dim1=1, dim2=2).mean() + 1e-300
     gram += ridge * torch.eye(gram.shape[1])

@@ -125,7 +125,8 @@ class RolloutLearner(Learner):
         start, change = single_steps(runs, kicks) if single else single_steps(kicks)
         errors = (self.model.change(start) - change) * (self.spread * self.weight)
         on_runs = errors[:-_KICKS] if single else self.roll(self.model, *runs) * self.weight.sqrt()
-        return {"runs": _size(on_runs), "kicks": _size(errors[-_KICKS:])}
+        by_mode = (errors[-_KICKS:].abs().mean(0) + 1e-7).log().mean()
+        return {"runs": _size(on_runs), "kicks": _size(errors[-_KICKS:]) + by_mode}
 
 
 @torch.no_grad()

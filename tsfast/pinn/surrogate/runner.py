@@ -228,7 +228,8 @@ class ReadyStep(Runner):
         self.own = surrogate.system.param_array()
         super().__init__(surrogate, self.own[None], fallback)
         n, r, m = self.shape[:3]
-        self.x0, self.u, self.p, self.given = np.zeros(n), np.zeros((2, m)), self.own.copy(), {}
+        self.x0, self.u, self.p = np.zeros(n), np.zeros((2, m)), self.own.copy()
+        self.given: dict[str, float] = {}
         solved, self.who, self.status = np.full((2, n), np.nan), np.zeros(1, np.uint8), np.zeros(2)
         z, self.last = np.zeros((2, r)) if self.basis else solved, solved[1]
         self.data = [a[None] for a in (self.x0, self.u, self.p, z, solved, self.who, self.status)]
