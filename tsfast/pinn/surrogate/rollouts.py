@@ -69,12 +69,16 @@ class Windows:
         return tuple(map(np.concatenate, zip(z, *[u] * self.ends, p, strict=True)))
 
 # %% ../../../nbs/pinn/surrogate/rollouts.ipynb #learner
-_EPOCH, _KICKS = 250, 256
+_EPOCH = 250
 _PHASES = ((0.75, 256, 1), (0.95, 48, 12), (1.0, 32, 48))  # up to this share: windows, their steps
 
 
 def _size(error: Tensor) -> Tensor:
     return (error.square().sum(-1) + 1e-14).sqrt().mean().log()
+
+
+def _size_by_mode(error: Tensor) -> Tensor:
+    return (error.abs().flatten(0, -2).mean(0) + 1e-7).log()
 
 
 def single_steps(*batches: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
@@ -96,7 +100,7 @@ class RolloutLearner(Learner):
     ) -> None:
         def draw(generator: torch.Generator) -> tuple[Tensor, ...]:
             _, count, length = next(phase for phase in _PHASES if self.progress <= phase[0])
-            return *runs.draw(count, length, generator), *kicks.draw(_KICKS, 1, generator)
+            return *runs.draw(count, length, generator), *kicks.draw(256, 1, generator)
 
         generator = torch.Generator().manual_seed(0)
         self.points, change = single_steps(*(w.draw(20_000, 1, generator) for w in (runs, kicks)))
@@ -105,6 +109,7 @@ class RolloutLearner(Learner):
         super().__init__(model, loaders, opt_func=Soap, grad_clip=1.0, **options)
         self.loss_scale, self.spread = 1.0, runs.spread.to(self.device)
         time_scale = torch.tensor(runs.sizes).to(self.spread) / (model.amplitude * self.spread)
+        self.shares = torch.tensor(runs.sizes / runs.sizes.sum()).to(self.spread)
         self.weight = time_scale.clamp(1, max(100, runs.z.shape[1]))
         low, high = (
             (torch.tensor(end) - runs.middle) / runs.spread for end in ends(runs.z.numpy())
@@ -121,12 +126,12 @@ class RolloutLearner(Learner):
     def losses(self, batch: Any) -> dict[str, Tensor]:
         if len(batch) == 2:
             return {"free run": _size(self.roll(self.model, *batch)).exp()}
-        runs, kicks, single = batch[:2], batch[2:], batch[1].shape[1] == 1
-        start, change = single_steps(runs, kicks) if single else single_steps(kicks)
-        errors = (self.model.change(start) - change) * (self.spread * self.weight)
-        on_runs = errors[:-_KICKS] if single else self.roll(self.model, *runs) * self.weight.sqrt()
-        by_mode = (errors[-_KICKS:].abs().mean(0) + 1e-7).log().mean()
-        return {"runs": _size(on_runs), "kicks": _size(errors[-_KICKS:]) + by_mode}
+        stretches, single = (batch[:2], batch[2:]), batch[1].shape[1] == 1
+        start, change = single_steps(*stretches[not single :])
+        errors = {"step": (self.model.change(start) - change) * (self.spread * self.weight)}
+        if not single:
+            errors["rollout"] = self.roll(self.model, *batch[:2]) * self.weight.sqrt()
+        return {name: _size(e) + _size_by_mode(e) @ self.shares for name, e in errors.items()}
 
 
 @torch.no_grad()
