@@ -2679,6 +2679,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                   'tsfast/pinn/surrogate/rollouts.py'),
                                                 'tsfast.pinn.surrogate.rollouts._size': ( 'pinn/surrogate/rollouts.html#_size',
                                                                                           'tsfast/pinn/surrogate/rollouts.py'),
+                                                'tsfast.pinn.surrogate.rollouts._size_by_mode': ( 'pinn/surrogate/rollouts.html#_size_by_mode',
+                                                                                                  'tsfast/pinn/surrogate/rollouts.py'),
                                                 'tsfast.pinn.surrogate.rollouts._start_linear': ( 'pinn/surrogate/rollouts.html#_start_linear',
                                                                                                   'tsfast/pinn/surrogate/rollouts.py'),
                                                 'tsfast.pinn.surrogate.rollouts.rescale': ( 'pinn/surrogate/rollouts.html#rescale',

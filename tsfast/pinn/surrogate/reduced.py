@@ -63,7 +63,7 @@ def reduce_runs(sampler: RunSampler, modes: int | None) -> tuple[Basis, Paths, l
     return basis, paths._replace(z=z.reshape(*paths.z.shape[:2], -1)), rests, spread
 
 # %% ../../../nbs/pinn/surrogate/reduced.ipynb #train
-_GOOD_ENOUGH, _FIRST_STEPS, _MOST_STEPS = 0.0025, 3000, 28_000
+_GOOD_ENOUGH, _FIRST_STEPS, _MOST_STEPS = 0.0025, 3000, 40_000
 
 
 def _train(
