@@ -40,5 +40,5 @@ def build_ukf(
     top = dict.fromkeys(RELATIVE, 50 * volume) | {"TS": 60, "VFA": 100, "TAC": 100}
     limits = {name: (-12 * sensors[name], top[name]) for name in top if name in sensors}
     limits |= {"pH": (2, 12)} if "pH" in sensors else {}
-    described = {"relative_noise": shares, "sensor_limits": limits}
+    described: dict[str, Any] = {"relative_noise": shares, "sensor_limits": limits}
     return UnscentedKalmanFilter(plant, dt, sensors, **described | options)

@@ -17,7 +17,7 @@ _HIGHEST = {"ammonium": 50, "acids": 200, "methane_yield": 1100}
 def check_analysis(name: str, report: Mapping[str, float | None]) -> None:
     "Refuse a `report`, by argument of `Substrate.from_analysis`, that no sample could give."
     given = {key: value for key, value in report.items() if key != "methane_yield" or value}
-    numbers = {}
+    numbers: dict[str, float] = {}
     for key, value in given.items():
         top = _HIGHEST.get(key, 100)
         if not (isinstance(value, Real) and isfinite(value) and 0 <= float(value) <= top):
