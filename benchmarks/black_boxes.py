@@ -138,24 +138,25 @@ def compared(case: Case, order: int, units: int, seeds: bool = True) -> list[lis
     return [*rows, row("The training mean", case.errors([mean] * len(case.tests)))]
 
 
-def growth(n_records: int) -> list[str]:
-    """Runs in a process of its own, so that the peak of memory is this fit's."""
+def _long_fit(n_records: int) -> list[str]:
     use_one_thread()
-    records = stage(n_records)
+    records = stage(n_records + 3)
+    case = Case(records[:-3], records[-3:], WARMUP, percent=True)
     with warnings.catch_warnings(action="ignore"):
-        fit, seconds = timed(lambda: fit_model(records, steps=50, show_bar=False))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    size = f"{fit.order}, {fit.n_units}"
-    return [f"{sum(map(len, records)):,}", size, f"{seconds:.0f} s", f"{peak:.2f} GB"]
+        cells = ours(case, f"{sum(map(len, case.train)):,}")
+    return [*cells, f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB"]
+
+
+def long_fit(n_records: int) -> list[str]:
+    """In a process of its own, so that the peak of memory is this fit's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_long_fit, n_records).result()
 
 
 def main() -> None:
     use_one_thread()
     warnings.simplefilter("ignore")  # the fits' cautions about their residuals
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        sizes = list(pool.map(growth, [3, 123]))
+    long = long_fit(123)
     box, circuit, runs = silverbox(), wiener_hammerstein(), stage(9)
     fit_model(box["train"][0][:2000], linear=True)  # loads the compiled sweeps
     report, tail = Report("Black boxes"), ["States, units", "Time to fit"]
@@ -188,8 +189,8 @@ def main() -> None:
     rows = compared(case, 32, 8, seeds=False)
     rows.insert(1, ours(case, "with `steps=50`", steps=50))
     report.table(["Error (%)", "Test records", *tail], [*rows, row("The noise alone", floor)])
-    report.text("**Long logs** of that stage, with `steps=50`. The memory is the whole process's.")
-    report.table(["Rows", *tail, "Peak memory"], sizes)
+    report.text("**A long log** of that stage. The memory is the whole process's.")
+    report.table(["Rows", "Error (%)", *tail, "Peak memory"], [long])
     report.save()
 
 

@@ -117,10 +117,10 @@ def _period(u: np.ndarray) -> int:
 
 
 def held_rows(u: np.ndarray) -> np.ndarray:
-    "The rows of one stretch to hold out: the last fifth of each part of the inputs' period."
+    "The rows of one stretch to hold out: the middle fifth of each part of the inputs' period."
     period = _period(u) if len(u) >= 400 else len(u)
     parts = max(2, min(4, period // 250), period // 4000)
-    return np.arange(len(u)) % period * 5 * parts // period % 5 == 4
+    return np.arange(len(u)) % period * 5 * parts // period % 5 == 2
 
 # %% ../../../nbs/systems/blackbox/data.ipynb #trial
 FLOOR = 1e-4  # errors below this share of an output's spread count as none
@@ -134,11 +134,25 @@ class Trial(NamedTuple):
     cost: float  # the weighted sum of squares on the fitted rows
     fitted: np.ndarray  # [q]: the mean square error on those rows
     held: np.ndarray  # [q]: and on the held-out rows, if there are any
+    fragility: np.ndarray | float = 1.0  # [q]: its factor when runs start from a warm-up
+
+    @property
+    def expected(self) -> np.ndarray:
+        "The mean square error of a prediction, `[q]`."
+        return self.held * self.fragility
 
     @property
     def score(self) -> float:
-        "The logarithm of the held-out mean square, averaged over the outputs; less is better."
-        return float(np.mean(np.log(self.held + FLOOR**2)))
+        "The logarithm of `expected`, averaged over the outputs; less is better."
+        return float(np.mean(np.log(self.expected + FLOOR**2)))
+
+    @property
+    def exact(self) -> bool:
+        return bool(self.expected.max() < (3 * FLOOR) ** 2)
+
+    def on(self, data: Data) -> "Trial":
+        "The same model on the same rows, of which others may be set aside."
+        return evaluate(self.model, data)._replace(fragility=self.fragility)
 
 
 def evaluate(model: Model, data: Data) -> Trial:

@@ -9,6 +9,7 @@ __all__ = ['step_work', 'Effort', 'margin']
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import fft
 
 from .data import Data, Trial, evaluate
 from .model import Model, simulate, standardised
@@ -75,11 +76,13 @@ class Effort:
         return best
 
 # %% ../../../nbs/systems/blackbox/effort.ipynb #margin
+_LAGS = 200
+
+
 def margin(trial: Trial, data: Data) -> float:
     "By how much `trial` must score better than a smaller model, for that to be more than luck."
     errors = trial.errors * data.parts[:, 1].T
-    changes = np.sum(np.diff(errors, axis=0) ** 2, axis=0) / (
-        2 * np.sum(errors**2, axis=0) + 1e-300
-    )
-    independent = data.counts[1] @ np.minimum(changes / (2 - changes + 1e-9), 1)
-    return 0.01 + min(0.2, 4 / (independent + 1e-9))
+    size = fft.next_fast_len(len(errors) + _LAGS, real=True)
+    products = fft.irfft(np.abs(fft.rfft(errors, size, axis=0)) ** 2, size, axis=0)[:_LAGS]
+    memory = 1 + 2 * np.sum((products[1:] / (products[0] + 1e-300)) ** 2, axis=0)
+    return 0.01 + min(0.3, 8 / (np.sum(data.counts[1] / memory) + 1e-9))

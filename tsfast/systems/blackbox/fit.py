@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ...arrays import count
 from .data import FLOOR
@@ -19,7 +20,7 @@ from .equations import all_states, as_system
 from .model import simulate
 from .prepare import Log, beats, prepare
 from .search import MAX_ORDER, Found, identify
-from .start import likeliest_start
+from .start import likeliest_start, moments
 from ..fitting.arguments import Problem, as_records
 from ..fitting.outliers import outliers, suspects
 from ..fitting.progress import Progress
@@ -31,21 +32,22 @@ from ...tsdata.record import Record
 def _warm_start(fit: "ModelFit", run: Run, keep_outliers: bool) -> np.ndarray:
     "The likeliest state at the first row of `run`."
     system, lags = fit.system, [round(v / (fit.system.dt or 1)) for v in fit.delay.values()]
-    centre = np.r_[np.zeros(fit.order), np.repeat(run.u[0], lags)]
-    spread = np.r_[np.ones(fit.order), np.repeat(np.ptp(system.input_range, axis=1) / 4, lags)]
+    mean, root = moments([states[:, : fit.order] for states in fit.states])
+    mean = np.r_[mean, np.repeat(run.u[0], lags)]
+    root = block_diag(root, np.diag(np.repeat(np.ptp(system.input_range, axis=1) / 4, lags)))
     noise = fit._noise() + FLOOR**2 * np.ptp(np.vstack(fit.outputs), axis=0) + 1e-150
 
     def outputs(starts: np.ndarray) -> np.ndarray:
-        return system.observe(system.simulate(centre + spread * starts, run.u, t=run.times), run.u)
+        return system.observe(system.simulate(starts, run.u, t=run.times), run.u)
 
     aside = odd = suspects(run.y) & (not keep_outliers)
     for _ in range(3):
-        start = likeliest_start(outputs, np.where(aside, np.nan, run.y), noise, len(centre))
+        start = likeliest_start(outputs, np.where(aside, np.nan, run.y), noise, mean, root)
         errors, before = run.y - outputs(start[None])[0], aside
         aside = outliers(run.y, errors, odd) & (np.abs(errors) > 4 * noise) & (not keep_outliers)
         if (aside == before).all():
             break
-    return centre + spread * start
+    return start
 
 # %% ../../../nbs/systems/blackbox/fit.ipynb #result
 @dataclass(repr=False, kw_only=True, eq=False)
@@ -54,14 +56,16 @@ class ModelFit(Fit):
 
     order: int  # the number of states, without those that only delay an input
     n_units: int  # of the network; 0 for a linear model
+    n_steps: int  # that the search took
     delay: dict[str, float]  # the dead time that is kept apart for each input, in the unit of time
     linear_held_out: dict[str, float]  # `held_out` of the best linear model
 
     def _lines(self) -> list[str]:
-        lines = [f"A linear model of order {self.order}"]
+        after = f", after {self.n_steps} steps"
+        lines = [f"A linear model of order {self.order}{after}"]
         if self.n_units:
             errors = ", ".join(f"{name} {v:.3g}" for name, v in self.linear_held_out.items())
-            lines = [f"A model of order {self.order} with a network of {self.n_units} units"]
+            lines = [f"A model of order {self.order} with a network of {self.n_units} units{after}"]
             lines += [f"Held-out RMSE of the best linear model: {errors}"]
         unit = self.system.time_unit
         return lines + [
@@ -69,7 +73,8 @@ class ModelFit(Fit):
         ]
 
     def _figures(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("order", "n_units", "delay", "linear_held_out")}
+        keys = "order", "n_units", "n_steps", "delay", "linear_held_out"
+        return {key: getattr(self, key) for key in keys}
 
     def _start(self, problem: Problem, record: Record) -> tuple[FitTask, Point]:
         if not np.isnan([problem.x0_guess[0], problem.runs[0].known]).all():
@@ -93,7 +98,7 @@ class ModelFit(Fit):
         return super().predict(record, warmup, **options)
 
 # %% ../../../nbs/systems/blackbox/fit.ipynb #finish
-def _result(found: Found, log: Log, records: list[Record], timed_out: bool) -> ModelFit:
+def _result(found: Found, log: Log, records: list[Record], progress: Progress) -> ModelFit:
     model, data, outputs = found.trial.model, found.data, log.outputs
     y, features = simulate(model, data.u, data.edges, keep=True)
     states = all_states(log, features, model.order, found.delays)
@@ -119,7 +124,8 @@ def _result(found: Found, log: Log, records: list[Record], timed_out: bool) -> M
         set_aside=list(zip(log.bad_inputs, by_record(data.aside), strict=True)),
         held_out=by_name(found.held_out),
         converged=found.converged,
-        timed_out=timed_out,
+        timed_out=progress.timed_out,
+        n_steps=progress.n_steps,
         order=model.order,
         n_units=len(model.V),
         delay=dict(zip(log.inputs.names, (found.delays * log.dt).tolist(), strict=True)),
@@ -150,6 +156,6 @@ def fit_model(
     log = prepare(records, order or 1, keep_outliers)
     with progress, np.errstate(all="ignore"):  # wild trials overflow, and are then refused
         found = identify(log.data, order, linear, Effort(rng, progress, work, most))
-    fit = _result(found, log, records, progress.timed_out)
+    fit = _result(found, log, records, progress)
     fit.warn()
     return fit

@@ -113,6 +113,9 @@ def standardised(model: Model, states: np.ndarray) -> Model:
     return model.with_weights(weights * model.free, (model.starts - mean) @ to_new.T)
 
 # %% ../../../nbs/systems/blackbox/model.ipynb #grow
+_GENTLE = 0.25
+
+
 def with_units(model: Model, count: int, rng: np.random.Generator) -> Model:
     "`model` with more units, which do nothing yet. They look at inputs, outputs and other units."
     n, k = model.order, model.V.shape[1]
@@ -121,6 +124,7 @@ def with_units(model: Model, count: int, rng: np.random.Generator) -> Model:
     blur = np.where(aims.any(axis=1), 0.1, 0.7)[:, None]
     V = aims + blur * rng.normal(size=aims.shape) / np.sqrt(k)
     V[:, -1] = 0.5 * rng.normal(size=count)
+    V *= 1 if len(model.V) else _GENTLE
     return model._replace(W=np.pad(model.W, [(0, 0), (0, count)]), V=np.vstack([model.V, V]))
 
 

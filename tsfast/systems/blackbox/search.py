@@ -7,6 +7,7 @@ __all__ = ['MAX_ORDER', 'reviewed', 'regressions', 'best_linear', 'linear_stage'
 
 # %% ../../../nbs/systems/blackbox/search.ipynb #imports
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from tsfast.systems.blackbox.linear import (
     with_starts,
 )
 from .model import Model, joined, with_lags, with_units
-from .start import restarted
+from .start import restarted, tried_afresh
 from ..fitting.outliers import outliers
 
 # %% ../../../nbs/systems/blackbox/search.ipynb #review
@@ -37,8 +38,16 @@ def reviewed(data: Data, trial: Trial) -> Data:
     )
     return replace(data, aside=aside, gains=np.maximum(squares / squares.max(), 1e-3) ** -0.5)
 
+
+def _moved(trial: Trial, own: Data, to: Data) -> tuple[Trial, Data]:
+    "The same model on more of the rows, and those rows `reviewed`."
+    model = trial.model if len(to.u) == len(own.u) else restarted(trial, own, to)
+    to = reviewed(to, evaluate(model, to))
+    return evaluate(model, to), to
+
 # %% ../../../nbs/systems/blackbox/search.ipynb #regressions
 MAX_ORDER = 48
+_FEW = 30_000  # the rows that a regression sees
 
 
 def regressions(data: Data, order: int) -> list[Regression]:
@@ -61,6 +70,12 @@ def regressions(data: Data, order: int) -> list[Regression]:
 _ORDERS = [*range(1, 9), *range(10, MAX_ORDER + 1, 2)]
 
 
+def _lowest(trials: list[Trial], data: Data) -> Trial:
+    best = min(trials, key=lambda t: t.score)
+    limit = best.score + margin(best, data)
+    return min((t for t in trials if t.score <= limit), key=lambda t: (t.model.order, t.score))
+
+
 def best_linear(data: Data, found: list[Regression], orders: list[int], effort: Effort) -> Trial:
     "The linear model of the lowest order that no higher one clearly beats."
     sources = [with_starts(realise(regression), data) for regression in found]
@@ -74,24 +89,19 @@ def best_linear(data: Data, found: list[Regression], orders: list[int], effort: 
         return min(trials, key=lambda t: (t.model.order != n, np.log(t.fitted + FLOOR**2).sum()))
 
     def refined(model: Model) -> Trial:
-        return effort.refine(model, data, 25, 2, 0.004)
-
-    def lowest(trials: list[Trial]) -> Trial:
-        best = min(trials, key=lambda t: t.score)
-        limit = best.score + margin(best, data)
-        return min((t for t in trials if t.score <= limit), key=lambda t: (t.model.order, t.score))
+        return tried_afresh(effort.refine(model, data, 25, 2, 0.004), data)
 
     firsts = [first(n) for n in orders]
-    best = lowest(firsts)
+    best = _lowest(firsts, data)
     trials = [refined(best.model)]
     low = [t for t in firsts if t is not best and t.model.order <= min(8, best.model.order + 2)]
     trials += [refined(t.model) for t in low if t.score < best.score + 4]
     top = min(trials, key=lambda t: t.score)
     for n in reversed([n for n in orders if n < top.model.order]):
         trials.append(top := refined(reductions(top.model, data, n)(n)))
-        if lowest(trials).model.order > n:
+        if _lowest(trials, data).model.order > n:
             break
-    return lowest(trials)
+    return _lowest(trials, data)
 
 # %% ../../../nbs/systems/blackbox/search.ipynb #delays
 def linear_stage(
@@ -105,7 +115,7 @@ def linear_stage(
     later = delayed(data, delays)
     shifted = best_linear(later, regressions(later, order or 1), orders, effort)
     plain = best_linear(data, found, [n for n in orders if n <= shifted.model.order + 4], effort)
-    simpler = shifted.model.order < plain.model.order
+    simpler = shifted.model.order + 2 < plain.model.order
     if shifted.score < plain.score + margin(shifted, later) * (1 if simpler else -1):
         return shifted, delays, found[0]
     return plain, 0 * delays, found[0]
@@ -115,59 +125,83 @@ def _with_missed_modes(best: Trial, data: Data, effort: Effort) -> Trial:
     "Weak modes show once the network has removed what hid them: fit a linear model to the errors."
     sizes, n = np.sqrt(best.fitted) + FLOOR, best.model.order
     rest = replace(data, y=(-best.errors / sizes).clip(-1e6, 1e6), gains=np.ones(len(sizes)))
-    few = sample(rest, 30_000, 100)
+    few = sample(rest, _FEW, 100)
     make = reductions(with_starts(realise(regressions(few, 1)[0]), few), few, MAX_ORDER - n)
     scores = {k: evaluate(make(k), few).score for k in _ORDERS if k <= min(12, MAX_ORDER - n)}
     order = min(scores, key=lambda k: scores[k] + 0.004 * k)
     model = joined(best.model, with_starts(make(order).W, rest), sizes)
-    if (trial := evaluate(model, data)).score < best.score - margin(trial, data):
-        return effort.refine(model, data, 10, 3, 0.01)
+    trial = evaluate(model, data)._replace(fragility=best.fragility)
+    if trial.score < best.score - margin(trial, data):
+        return _lowest([best, tried_afresh(effort.refine(model, data, 10, 3, 0.01), data)], data)
     return best
 
 
-def grow(best: Trial, data: Data, fixed_order: bool, effort: Effort) -> Trial:
+def _larger(model: Model, lags: bool, data: Data, rng: np.random.Generator) -> Model | None:
+    "`model` with more units, and perhaps more states; None if the data do not allow for them."
+    m, q, h = data.u.shape[1], data.y.shape[1], len(model.V)
+    count = max(4, h // 3) if h else max(8, 2 * (m + q))
+    room = min(data.counts[0].sum() / 4, 3000) - model.free.sum()
+    if lags and model.order + max(2, m) <= MAX_ORDER:
+        model, count = with_lags(model, rng.uniform(0.3, 0.95, max(2, m)), rng), 2 if h else count
+    count = int(min(count, room // (len(model.W) + model.V.shape[1])))
+    return with_units(model, count, rng) if count >= (h == 0) else None
+
+
+def grow(
+    best: Trial,  # a linear model
+    rivals: list[Model],  # of other orders, which compete with it in the first stage
+    data: Data,
+    fixed_order: bool,
+    effort: Effort,
+) -> Trial:
     "Add units and states by turns, for as long as that lowers the held-out error."
-    m, q, rng = data.u.shape[1], data.y.shape[1], effort.rng
+    may_add_modes = data.u.shape[1] and not fixed_order
     current, failures, searched = best, 0, best.score
     for turn in range(100):
-        model = current.model
-        count = max(4, len(model.V) // 3) if len(model.V) else max(8, 2 * (m + q))
-        if turn % 2 and not fixed_order and model.order + max(2, m) <= MAX_ORDER:
-            model = with_lags(model, rng.uniform(0.3, 0.95, max(2, m)), rng)
-            count = 2 if len(model.V) else count
-        room = min(data.counts[0].sum() / 4, 3000) - current.model.free.sum()
-        count = int(min(count, room // (len(model.W) + model.V.shape[1])))
-        exact = best.held.max() < (3 * FLOOR) ** 2
-        if count < (len(model.V) == 0) or exact or effort.spent:
+        lags = turn % 2 == 1 and not fixed_order
+        larger = [_larger(m, lags, data, effort.rng) for m in [current.model, *rivals * (not turn)]]
+        if not any(larger) or best.exact or effort.spent:
             break
-        model = with_units(model, count, rng)
         most = int(np.clip(effort.work / 4 / step_work(current.model, data), 15, 100))
-        trial = effort.refine(model, data, most, 6, 0.01)
-        if trial.score < searched - 0.5 and m and not fixed_order and model.order < MAX_ORDER:
+        trials = [tried_afresh(effort.refine(m, data, most, 6, 0.01), data) for m in larger if m]
+        trial = _lowest(trials, data)
+        if trial.score < searched - 0.2 and may_add_modes and trial.model.order < MAX_ORDER:
             trial = trial if effort.spent else _with_missed_modes(trial, data, effort)
             searched = trial.score
         data = reviewed(data, trial)
-        trial, current, best = (evaluate(t.model, data) for t in (trial, current, best))
+        trial, current, best = (t.on(data) for t in (trial, current, best))
         current, failures = min(current, trial, key=lambda t: t.score), failures + 1
-        if trial.score < best.score - margin(trial, data):
+        if trial.score < best.score - margin(trial, data) * (1 if len(best.model.V) else 2):
             best, failures = trial, 0
         elif failures >= (3 if len(best.model.V) else 2):
             break
     return best
 
 # %% ../../../nbs/systems/blackbox/search.ipynb #again
+_SMALL = 10
+
+
 def best_network(plain: Trial, data: Data, fixed_order: bool, effort: Effort) -> Trial:
-    "`grow`, and where that is cheap, again from other orders: a linear model often has too many."
-    n, before = plain.model.order, effort.done
-    best = grow(plain, data, fixed_order, effort)
+    "`grow` from the linear model `plain`, and from others."
+    n, before, few = plain.model.order, effort.done, sample(data, _FEW, 100)
+    small, found = n <= _SMALL and not fixed_order, cache(lambda: regressions(few, 1))
+
+    def of_order(order: int) -> Trial:
+        if order == n:
+            return plain.on(data)
+        start, _ = _moved(best_linear(few, found(), [order], effort), few, data)
+        return tried_afresh(evaluate(start.model, data), data)
+
+    rivals = [of_order(n + more).model for more in (2, 4) if small and not plain.exact]
+    best = grow(plain, rivals, data, fixed_order, effort)
     for order in [n, n] if fixed_order else [min(n, 2), min(n, (n + 3) // 2), n]:
-        if not len(best.model.V) or effort.done > before + 5 or effort.spent:
+        hopeful = len(best.model.V) or (small and order == 2 < n)
+        if not hopeful or effort.done > before + 8 or effort.spent:
             break
-        start = effort.refine(reductions(plain.model, data, order)(order), data, 10, 2, 0.01)
-        trial = grow(start, data, fixed_order, effort)
+        trial = grow(of_order(order), [], data, fixed_order, effort)
         data = reviewed(data, min(best, trial, key=lambda t: t.score))
-        best, trial = (evaluate(t.model, data) for t in (best, trial))
-        smaller = trial.model.free.sum() < best.model.free.sum()
+        best, trial = best.on(data), trial.on(data)
+        smaller = len(best.model.V) and trial.model.free.sum() < best.model.free.sum()
         if trial.score < best.score + margin(trial, data) * (1 if smaller else -1):
             best = trial
     return best
@@ -198,31 +232,26 @@ def _refuse_unstable(best: Trial, regression: Regression, data: Data) -> None:
 
 
 def identify(data: Data, order: int | None, linear: bool, effort: Effort) -> Found:
-    few = sample(data, 30_000, 100)
+    few = sample(data, _FEW, 100)
     best, delays, regression = linear_stage(few, order, effort)
     later = reviewed(delayed(few, delays), best)
-    again = evaluate(best.model, later)
+    again = best.on(later)
     if again.score < best.score - 0.1 or later.gains.max() > 3:  # outliers or one output ruled it
         few = replace(few, aside=later.aside, gains=later.gains)
         best, delays, regression = linear_stage(few, order, effort)
     data = delayed(data, delays)
-
-    def moved(best: Trial, to: Data) -> tuple[Trial, Data]:
-        model = best.model
-        if len(to.u) != len(best.errors):
-            model = restarted(model, to, np.sqrt(best.fitted) + FLOOR)
-        to = reviewed(to, evaluate(model, to))
-        return evaluate(model, to), to
-
-    best, most = moved(best, sample(data, 120_000, 200))
-    best = plain = effort.refine(best.model, most, 30, 2, 0.002)
+    best, most = _moved(best, delayed(few, delays), sample(data, 120_000, 200))
+    best = plain = tried_afresh(effort.refine(best.model, most, 30, 2, 0.002), most)
     if not linear:
         best = best_network(best, most, order is not None, effort)
     most = reviewed(most, best)
-    best, plain = (evaluate(t.model, most) for t in (best, plain))
+    best, plain = best.on(most), plain.on(most)
     _refuse_unstable(best, regression, data)
     converged, effort.work, effort.steps = not effort.spent, 25, 10
     data = replace(data, held=np.zeros_like(data.held))
-    last, some = moved(best, sample(data, len(data.u), 400))
-    last, data = moved(effort.refine(last.model, some, 10, 2, 0.002), data)
-    return Found(last, data, delays, np.sqrt(best.held), np.sqrt(plain.held), converged)
+    last, some = _moved(best, most, sample(data, len(data.u), 400))
+    ends = effort.refine(last.model, some, 10, 2, 0.002), last
+    last, data = _moved(
+        min((tried_afresh(t, some) for t in ends), key=lambda t: t.score), some, data
+    )
+    return Found(last, data, delays, best.expected**0.5, plain.expected**0.5, converged)
