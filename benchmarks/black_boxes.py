@@ -130,10 +130,12 @@ def peer(case: Case, order: int, units: int) -> list[str]:
     return row("jax-sysid", errors, f"{order}, 2 × {units}", found["seconds"])
 
 
-def compared(case: Case, order: int, units: int, seeds: bool = True) -> list[list[str]]:
+def compared(case: Case, peer_order: int | None = None) -> list[list[str]]:
     rows = [ours(case, "`fit_model`")]
-    rows += [ours(case, "with `seed=1` and `seed=2`", (1, 2))] if seeds else []
-    rows += [ours(case, "with `linear=True`", linear=True), peer(case, order, units), arx(case)]
+    if peer_order:
+        rows += [ours(case, "with `seed=1`", (1,)), ours(case, "with `steps=100`", steps=100)]
+    rows += [ours(case, "with `linear=True`", linear=True)]
+    rows += [peer(case, peer_order, 8), arx(case)] if peer_order else [arx(case)]
     mean = np.vstack([run.y for run in case.train]).mean(axis=0)
     return [*rows, row("The training mean", case.errors([mean] * len(case.tests)))]
 
@@ -171,11 +173,11 @@ def main() -> None:
         "seed; longer runs would lower its error. Published figures are from arXiv 2405.10779."
     )
     report.text("**Silverbox.** 65,062 rows. The arrow grows beyond their amplitudes.")
-    rows = compared(Case(box["train"], box["test"], WARMUP), 4, 8)
+    rows = compared(Case(box["train"], box["test"], WARMUP), 4)
     published = row("Published: the best", [0.36, 0.26])
     report.table(["RMSE (mV)", "Multisine", "Arrow", *tail], [*rows, published])
     report.text("**Wiener-Hammerstein.** 100,000 rows. The first 1,000 test rows are not scored.")
-    rows = compared(Case(circuit["train"] + circuit["valid"], circuit["test"], 1000), 6, 8)
+    rows = compared(Case(circuit["train"] + circuit["valid"], circuit["test"], 1000), 6)
     report.table(["RMSE (mV)", "Test record", *tail], [*rows, row("Published: the best", [0.241])])
     case = Case(runs[:6], runs[6:], WARMUP, percent=True)
     report.text(
@@ -186,8 +188,7 @@ def main() -> None:
         "three other multisines. The error is the RMSE in % of each output's spread, averaged."
     )
     floor = case.errors([test.y + 1e-6 * NOISE for test in case.tests])
-    rows = compared(case, 32, 8, seeds=False)
-    rows.insert(1, ours(case, "with `steps=50`", steps=50))
+    rows = compared(case)
     report.table(["Error (%)", "Test records", *tail], [*rows, row("The noise alone", floor)])
     report.text("**A long log** of that stage. The memory is the whole process's.")
     report.table(["Rows", "Error (%)", *tail, "Peak memory"], [long])

@@ -10,6 +10,7 @@ website:
           - examples/12a_ddpinn.ipynb
           - examples/12b_ddpinn_vs_pirnn.ipynb
           - examples/fitting_to_measurements.ipynb
+          - examples/models_from_a_log.ipynb
           - examples/observer.ipynb
           - examples/your_own_digester.ipynb
           - examples/battery.ipynb

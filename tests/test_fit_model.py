@@ -6,6 +6,7 @@ from scipy import linalg, signal
 
 import tsfast
 from tsfast import Record, fit_model
+from tsfast.systems.fitting.progress import Progress
 from tsfast.tsdata import silverbox
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -110,6 +111,18 @@ def test_an_integrator_is_not_taken_for_unstable():
     assert fit.rmse["gap"] < 1.05 * NOISE and np.abs(poles(fit)).max() == pytest.approx(1, abs=1e-4)
 
 
+def test_a_drifting_sensor_is_not_learned_by_heart():
+    def drifting(rng):
+        u = rng.normal(size=1500)
+        noise = NOISE * rng.normal(size=1500)
+        noise += signal.lfilter([0.01], [1, -0.99], rng.normal(size=1500))  # a spread of 0.07
+        return Record(u, resonance(u) + noise, 1)
+
+    rng = np.random.default_rng(4)
+    fit = fit_model(drifting(rng))
+    assert fit.n_units == 0 and error(fit, drifting(rng)) < 0.2
+
+
 def test_a_log_without_inputs():
     t = np.arange(300.0)
     y = 5 + np.exp(-0.01 * t) * np.cos(0.3 * t) + np.random.default_rng(0).normal(0, 1e-3, 300)
@@ -165,9 +178,11 @@ def test_limits_return_the_best_so_far():
     assert max(hurried.rmse["gap"], few.rmse["gap"]) < 0.5 * log.y.std()
 
 
-def test_a_fit_repeats_itself():
-    first, second = (fit_model(experiment(), linear=True).outputs[0] for _ in range(2))
-    np.testing.assert_array_equal(first, second)
+def test_a_slow_machine_gives_the_same_fit(monkeypatch):
+    first = fit_model(experiment(saturating), order=2, steps=20)
+    monkeypatch.setattr(Progress, "seconds", 1e6)
+    second = fit_model(experiment(saturating), order=2, steps=20, show_bar=False)
+    np.testing.assert_array_equal(first.outputs[0], second.outputs[0])
 
 
 def test_an_unstable_plant_in_closed_loop_is_refused():
@@ -214,6 +229,19 @@ def test_a_filter_takes_the_system(network):
     states = np.array([ukf.step(y, u).state for y, u in zip(fresh.y, fresh.u, strict=True)])
     misses = network.system.observe(states, fresh.u) - saturating(fresh.u)
     assert misses[100:].std() < 0.8 * NOISE
+
+
+def test_casadi_and_a_surrogate_take_the_system(network):
+    pytest.importorskip("casadi")
+    system, x, u = network.system, network.states[0][100], network.records[0].u[100]
+    following = network.states[0][101]
+    step = tsfast.export.to_casadi(system)
+    np.testing.assert_allclose(np.ravel(step(x, u)), following, atol=1e-5)
+    surrogate = tsfast.fit_surrogate(system, 0.01, steps=200, show_bar=False)
+    assert (
+        np.abs(np.asarray(surrogate.step(x, u)) - following).max()
+        < 0.5 * np.abs(following - x).max()
+    )
 
 
 @pytest.mark.recordings

@@ -143,7 +143,7 @@ def fit_model(
     order: int | None = None,  # the number of states; by default chosen on held-out rows
     linear: bool = False,  # stop at the linear model
     keep_outliers: bool = False,  # believe every reading
-    steps: int | None = None,  # the most steps of the search; by default about three minutes' worth
+    steps: int | None = None,  # the most steps of the search; by default as its budget allows
     time_limit: float | None = None,  # in seconds, after which the best model so far is returned
     show_bar: bool = True,  # show the progress of a fit that takes more than two seconds
 ) -> ModelFit:

@@ -244,10 +244,15 @@ def identify(data: Data, order: int | None, linear: bool, effort: Effort) -> Fou
     best = plain = tried_afresh(effort.refine(best.model, most, 30, 2, 0.002), most)
     if not linear:
         best = best_network(best, most, order is not None, effort)
+    converged = not effort.spent
+    if len(best.model.V) and converged and not best.exact:
+        steps = int(min(200, 20 / step_work(best.model, most)))
+        patient = tried_afresh(effort.refine(best.model, most, steps, 50, 0.001), most)
+        best = min(best, patient, key=lambda t: t.score)
     most = reviewed(most, best)
     best, plain = best.on(most), plain.on(most)
     _refuse_unstable(best, regression, data)
-    converged, effort.work, effort.steps = not effort.spent, 25, 10
+    effort.work, effort.steps = 25, 10
     data = replace(data, held=np.zeros_like(data.held))
     last, some = _moved(best, most, sample(data, len(data.u), 400))
     ends = effort.refine(last.model, some, 10, 2, 0.002), last
