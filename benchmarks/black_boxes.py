@@ -165,14 +165,18 @@ def main() -> None:
     report.text(
         "Free runs over test records that took no part in fitting or in choosing a model. The "
         f"first {WARMUP} test samples set the initial state. `fit_model` has its default settings; "
-        "these were chosen on made-up plants and on held-out rows of the two training records. "
+        "these were chosen on made-up plants and on the two training records. "
         "Its first call on a machine compiles for about 4 s more. jax-sysid 1.0.1 has the residual "
         "network of its README, started from its own linear model and given a suitable order. "
         f"The linear model gets {PEER_EPOCHS // 5} steps of Adam and {PEER_EPOCHS // 2} "
         f"evaluations of L-BFGS, the network {PEER_EPOCHS // 5} and {2 * PEER_EPOCHS}, from one "
         "seed; longer runs would lower its error. Published figures are from arXiv 2405.10779."
     )
-    report.text("**Silverbox.** 65,062 rows. The arrow grows beyond their amplitudes.")
+    report.text(
+        "**Silverbox.** 65,062 rows. The arrow grows beyond their amplitudes, where the units "
+        "level off and the plant's cubic spring does not. Those swings, a twentieth of the arrow, "
+        "hold over half of its squared error; on the rest the error is as on the multisine."
+    )
     rows = compared(Case(box["train"], box["test"], WARMUP), 4)
     published = row("Published: the best", [0.36, 0.26])
     report.table(["RMSE (mV)", "Multisine", "Arrow", *tail], [*rows, published])
