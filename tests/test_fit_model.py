@@ -236,7 +236,7 @@ def test_casadi_and_a_surrogate_take_the_system(network):
     system, x, u = network.system, network.states[0][100], network.records[0].u[100]
     following = network.states[0][101]
     step = tsfast.export.to_casadi(system)
-    np.testing.assert_allclose(np.ravel(step(x, u)), following, atol=1e-5)
+    np.testing.assert_allclose(step(x, u).full()[:, 0], following, atol=1e-5)
     surrogate = tsfast.fit_surrogate(system, 0.01, steps=200, show_bar=False)
     assert (
         np.abs(np.asarray(surrogate.step(x, u)) - following).max()
@@ -247,4 +247,4 @@ def test_casadi_and_a_surrogate_take_the_system(network):
 @pytest.mark.recordings
 def test_silverbox_on_the_end_of_its_training_record():
     (whole,) = silverbox()["train"]
-    assert error(fit_model(whole[:8000], order=2), whole[-8000:]) < 0.4e-3
+    assert error(fit_model(whole[:8000], order=2, steps=100), whole[-8000:]) < 0.4e-3
