@@ -47,7 +47,8 @@ class Vector:
     __truediv__, __rtruediv__ = _method(operator.truediv), _method(operator.truediv, True)
     __lt__, __le__ = _method(operator.lt), _method(operator.le)
     __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
-    __and__, __or__, __invert__ = map(_method, (operator.and_, operator.or_, operator.invert))
+    __and__, __or__ = _method(operator.and_), _method(operator.or_)
+    __invert__ = _method(operator.invert)
     __neg__, __abs__ = _method(operator.neg), _method(abs)
 
     def clip(self, low: Any, high: Any) -> "Vector":

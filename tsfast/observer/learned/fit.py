@@ -43,7 +43,7 @@ def _feature_scaler(system: System, screen: Screen, raw: np.ndarray) -> tuple[Sc
     middle = angles * np.angle(np.nansum(np.exp(1j * raw * angles), (0, 1))) if angles.any() else 0
     noise = np.r_[screen.noise_std, screen.input_std]
     scaler = Scaler.from_data(middle + wrapped(raw - middle, angles), torch.float64, noise)
-    scaler.std[angles] = scaler.std[angles].clamp(max=1.0)
+    scaler.std.copy_(scaler.std.clamp(max=1.0).where(torch.tensor(angles), scaler.std))
     return scaler, angles * scaler.std.numpy() if system.angles else np.empty(0)
 
 

@@ -87,7 +87,8 @@ def _add_layers(network: "ObserverNetwork", dropout: float, seed: int | None) ->
         network.skip = nn.Linear(n_seen, n_out, bias=False)
     nn.init.zeros_(network.skip.weight)
     if n_averages:  # the units start with memories from one block to the longest average
-        network.gru.bias_hh_l0.data[size : 2 * size] = torch.linspace(-1, 0.7 * n_averages, size)
+        update_gate = network.gru.get_parameter("bias_hh_l0").data[size : 2 * size]
+        update_gate[:] = torch.linspace(-1, 0.7 * n_averages, size)
     network.adjustment, network.dropout = nn.Parameter(torch.zeros(n)), nn.Dropout(dropout)
     network.scaler = Scaler.identity(n_code)
     network.familiarity = Familiarity(n, size + m, diagnoses)
@@ -127,6 +128,7 @@ class ObserverNetwork(nn.Module):
     "Maps standardised features [batch, time, n_features] to states [batch, time, n_states]."
 
     gru: GRU
+    sizes: dict[str, int]
     dropout: nn.Dropout
     scaler: Scaler  # of the code
     familiarity: Familiarity

@@ -142,9 +142,10 @@ def _estimates(
 def _corrections(step: ObserverStep, names: Sequence[str]) -> dict[str, Any]:
     "The gain and the offset that turn each logged value into the one that is used."
     zero, size = (as_array("zero", v) for v in (step.network.zero, step.network.adjustment))
+    changed = np.flatnonzero(size).tolist()
     extra, pivot = size / np.hypot(zero, 1), step.scaler.inverse(zero)
     columns = {"gain": (1 + extra).round(3), "offset": np.where(zero == _FAR, -extra * pivot, 0)}
-    return {k: {names[i]: float(v[i]) for i in np.flatnonzero(size)} for k, v in columns.items()}
+    return {k: {names[i]: float(v[i]) for i in changed} for k, v in columns.items()}
 
 # %% ../../../nbs/observer/learned/recalibration.ipynb #recalibrate
 @torch.no_grad()
@@ -157,7 +158,8 @@ def recalibrate(
     network, system, windows = step.network.eval(), step.network.system, _windows(step, logs)
     old, n = torch.stack([network.zero, network.adjustment]), len(system.states)
     new = _search(step, windows, old)
-    before, after = _try(step, windows, *torch.stack([old, new], 1), held_out=True).loss.tolist()
+    zeros, sizes = torch.stack([old, new], 1)
+    before, after = _try(step, windows, zeros, sizes, held_out=True).loss.tolist()
     (was, _), (states, std) = (_estimates(step, windows, v) for v in (old, new))
     truth = np.concatenate([w.truth[2 * len(w.truth) // 3 :] for w in windows])
     angles = np.isin(system.state_names, system.angles)

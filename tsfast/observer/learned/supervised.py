@@ -46,7 +46,10 @@ def set_scales(network: ObserverNetwork, sample: Batch) -> None:
     # A state that never moves gets a sliver of its range, so that its unit still does not matter.
     system, n = network.system, len(network.x_ref)
     slivers = system.coordinate_spread[: network.n_code], np.ptp(system.state_range, 1)
-    values = sample.code, wrapped(as_array("truth", sample.truth), _angles(network))
+    values: tuple[Any, Any] = (
+        sample.code,
+        wrapped(as_array("truth", sample.truth), _angles(network)),
+    )
     code, truth = (
         Scaler.from_data(v, torch.float64, 1e-9 * np.pad(sliver, (0, v.shape[-1] - len(sliver))))
         for v, sliver in zip(values, slivers, strict=True)
