@@ -47,7 +47,7 @@ def spring_log(seed, n=100):
 
 @pytest.fixture(scope="module")
 def learned_file(tmp_path_factory):
-    small = {"n_scenarios": 256, "n_samples": 100, "steps": 200, "hidden_size": 16}
+    small = {"n_scenarios": 256, "n_samples": 100, "steps": 350, "hidden_size": 16}
     small["mismatch"] = 0  # the spring is exact, and the default's bands allow for one that is not
     observer = tsfast.fit_observer(SPRING, DT, **SENSORS, **small, seed=0, show_bar=False)
     tsfast.save(observer, path := tmp_path_factory.mktemp("contract") / "learned.safetensors")

@@ -324,7 +324,7 @@ def test_the_bands_allow_for_relative_and_input_noise():
         {"drive": (-1, 1)},
     )
     noises = {"input_std": {"drive": 0.3}, "relative_noise": {"b": 0.1}, "mismatch": 0}
-    options = {"n_scenarios": 256, "n_samples": 100, "steps": 200, "hidden_size": 16, "jumps": 0}
+    options = {"n_scenarios": 256, "n_samples": 100, "steps": 450, "hidden_size": 16, "jumps": 0}
     observer = fit_observer(system, 0.1, {"b": 1e-6}, seed=0, show_bar=False, **noises, **options)
     rng = np.random.default_rng(0)
     y, u = rng.normal(2, 0.2, (50, 100, 1)), rng.normal(0, 0.3, (50, 100, 1))
