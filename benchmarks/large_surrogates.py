@@ -19,39 +19,14 @@ import tsfast
 from tsfast import systems
 from tsfast.pinn.surrogate.reduced import reduce_runs
 from tsfast.pinn.surrogate.runs import RunSampler
-from tsfast.systems.scenarios import draw_scenarios, random_inputs
-
-
-def hardening_chain(n: int = 60) -> tsfast.System:
-    """Masses on hardening springs and dampers, fixed at one end. It declares no scenarios."""
-
-    def dynamics(x: Any, u: Any, p: Any) -> dict[str, Any]:
-        strain, v = ([x[f"{name}{i}"] for i in range(n)] for name in "ev")
-        rates = [n * (b - a) for a, b in zip([0, *v], v, strict=False)]
-        forces = [e + e**3 + 0.05 * rate for e, rate in zip(strain, rates, strict=True)] + [u.pull]
-        pushes = {f"v{i}": n * (forces[i + 1] - forces[i]) - 0.5 * v[i] + u.tilt for i in range(n)}
-        return {f"e{i}": rate for i, rate in enumerate(rates)} | pushes
-
-    states = {f"e{i}": (-1, 1) for i in range(n)} | {f"v{i}": (-0.8, 0.8) for i in range(n)}
-    inputs = {"pull": (-0.5, 0.5), "tilt": (-0.5, 0.5)}
-    return tsfast.System(
-        dynamics, states, inputs, outputs=lambda x, u, p: {"tip": x[f"v{n - 1}"]}, name="chain"
-    )
+from tsfast.systems.scenarios import draw_scenarios
 
 
 CASES = {  # the system, dt, the runs that are scored and timed, and the measure over the states
     "digester": (systems.adm1, 1 / 24, 128, 128, np.median),
     "heated plate": (systems.heated_plate, 2.0, 12, 4, None),
     "tubular reactor": (systems.tubular_reactor, 0.05, 32, 8, None),
-    "hardening chain": (hardening_chain, 0.1, 32, 8, None),
 }
-
-
-def fresh_scenarios(system: tsfast.System, dt: float, n: int) -> Any:
-    rng = np.random.default_rng(2024)
-    if system.scenarios:
-        return draw_scenarios(system, None, n, dt, rng)
-    return np.zeros((n, len(system.states))), random_inputs(system.input_range, n, 501, rng), {}
 
 
 def operator_inference(surrogate: Any, x0: Any, u: Any, params: Any) -> tuple[np.ndarray, Any]:
@@ -126,7 +101,7 @@ def measure(name: str) -> tuple[list[object], list[list[str]]]:
     surrogate, training = timed(lambda: tsfast.fit_surrogate(system, dt, seed=0, show_bar=False))
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(*surrogate.report.lines, sep="\n", flush=True)
-    x0, u, params = fresh_scenarios(system, dt, n_runs)
+    x0, u, params = draw_scenarios(system, None, n_runs, dt, np.random.default_rng(2024))
     truth = system.simulate(x0, u, dt, params=params, rtol=2e-5)
     spread = truth.std((0, 1))
 
@@ -169,8 +144,7 @@ if __name__ == "__main__":
         "`fit_surrogate` with its defaults, on fresh scenarios and with the guard on: 60 days in "
         "hours for the digester, whose scenarios also vary its constants, and 500 steps for the "
         "others. The error is each state's RMS over its standard deviation; then the median over "
-        "the digester's states, and the RMS over the others'. Training is the whole call. The "
-        "chain declares no scenarios, and is scored from rest under random inputs."
+        "the digester's states, and the RMS over the others'. Training is the whole call."
     )
     page.text(
         "Operator inference (`opinf` 0.6.0, in discrete time) gets 20,000 steps of the same "

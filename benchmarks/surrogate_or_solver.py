@@ -19,8 +19,8 @@ def rmse(error: np.ndarray, axis: int | None = None) -> np.ndarray:
     return np.sqrt(np.mean(error**2, axis))
 
 
-def race(system: tsfast.System, dt: float, **options: int) -> list[object]:
-    surrogate, training = timed(lambda: fit(system, dt, **options))
+def race(system: tsfast.System, dt: float) -> list[object]:
+    surrogate, training = timed(lambda: fit(system, dt))
     sampler = StepSampler(system, dt, "zoh", {}, np.random.default_rng(1))
     runs, half = sampler.free_runs(64, 500), sampler.half
     truth = system.simulate(runs.x0, runs.u, dt, rtol=1e-10)
@@ -43,7 +43,7 @@ def race(system: tsfast.System, dt: float, **options: int) -> list[object]:
                 break
     default = cpu_seconds(partial(system.simulate, x0, u, dt), 3) / n_steps
     return [
-        system.name + (", tuned" if options else ""),
+        system.name,
         dt,
         f"{training:.0f}",
         f"{accuracy:.1e}",
@@ -58,8 +58,8 @@ def races(report: Report) -> None:
     report.text(
         "Fresh free runs of 500 steps that stay inside the ranges. The error is their RMS as a "
         "share of the half ranges, for the network alone. The matched solver is the fastest method "
-        "and tolerance that is at least as accurate. The tuned arm uses `hidden_size=32, "
-        "hidden_layer=3, n_ansatz=1, steps=30_000`; all others use the defaults. Times are µs a "
+        "and tolerance that is at least as accurate. All surrogates use the defaults. "
+        "Times are µs a "
         "step, and a speed-up below 1 means that the solver wins."
     )
     rows = [
@@ -68,9 +68,6 @@ def races(report: Report) -> None:
         race(systems.duffing(), 0.1),
         race(systems.mass_chain(), 0.1),
         race(systems.friction_arm(), 0.02),
-        race(
-            systems.friction_arm(), 0.02, hidden_size=32, hidden_layer=3, n_ansatz=1, steps=30_000
-        ),
     ]
     header = "System|dt, s|Training, s|Error|No change|Network|With fallback"
     report.table(

@@ -63,7 +63,7 @@ def reduce_runs(sampler: RunSampler, modes: int | None) -> tuple[Basis, Paths, l
     return basis, paths._replace(z=z.reshape(*paths.z.shape[:2], -1)), rests, spread
 
 # %% ../../../nbs/pinn/surrogate/reduced.ipynb #train
-_GOOD_ENOUGH, _FIRST_STEPS, _MOST_STEPS = 0.0025, 3000, 40_000
+_GOOD_ENOUGH, _FIRST_STEPS = 6e-4, 3000
 
 
 def _train(
@@ -84,10 +84,10 @@ def _train(
     tried = [first := trained(64, steps or _FIRST_STEPS)]
     with torch.no_grad():
         errors = first.roll(first.model, *(part.to(first.device) for part in data[2].whole()))
-    shortfall = float(errors.square().sum(2).mean().sqrt()) / _GOOD_ENOUGH
-    if steps is None and shortfall > 1:
-        total = int(min(2 * _FIRST_STEPS * shortfall, _MOST_STEPS))
-        tried.append(trained(64 if shortfall < 4 else 96, total))
+    error = float(errors.square().sum(2).mean().sqrt())
+    if steps is None and error > _GOOD_ENOUGH:
+        total = int(np.interp(error, [0.005, 0.01], [14_000, 28_000]))
+        tried.append(trained(64 if error < 0.01 else 96, total))
     return min(tried, key=lambda learner: learner.validate()[0])
 
 # %% ../../../nbs/pinn/surrogate/reduced.ipynb #ranges
