@@ -82,7 +82,9 @@ def stage(n_records: int, seed: int = 10) -> list[Record]:
 def row(name: str, errors: Any, size: str = "", seconds: float | None = None) -> list[str]:
     """`errors` is [test], or [seed, test] for the range over the seeds."""
     cells = [
-        " to ".join(dict.fromkeys(f"{value:#.3g}" for value in (column.min(), column.max())))
+        " to ".join(
+            dict.fromkeys(f"{value:#.3g}".rstrip(".") for value in (column.min(), column.max()))
+        )
         for column in np.atleast_2d(errors).T
     ]
     return [name, *cells, size, "" if seconds is None else f"{seconds:.{seconds < 10:d}f} s"]
@@ -175,7 +177,9 @@ def main() -> None:
     report.text(
         "**Silverbox.** 65,062 rows. The arrow grows beyond their amplitudes, where the units "
         "level off and the plant's cubic spring does not. Those swings, a twentieth of the arrow, "
-        "hold over half of its squared error; on the rest the error is as on the multisine."
+        "hold over half of its squared error; on the rest the error is as on the multisine. "
+        "The two test errors had been seen when the patient descent of the search was added; it "
+        "was chosen on the training record, with its largest swings hidden."
     )
     rows = compared(Case(box["train"], box["test"], WARMUP), 4)
     published = row("Published: the best", [0.36, 0.26])
