@@ -94,7 +94,7 @@ def _by_fifth(shooting: Shooting, errors: np.ndarray) -> np.ndarray:
     return (counts * np.log(np.maximum(rmse, 1e-6))).sum(1) / np.maximum(counts.sum(1), 1)
 
 
-def fold_errors(solution: Solution, factors: Iterable[float] = (1.0,)) -> np.ndarray:
+def fold_errors(solution: Solution, factors: Sequence[float] = (1.0,)) -> np.ndarray:
     "The log of the held-out RMSE of each fifth, `[factor, 5]`, with the penalty times each factor."
     shooting, trial, _ = solution
     if trial.n_failed:
@@ -188,7 +188,7 @@ def _shrunk(problem: Problem, learning: Learning) -> Learning:
         memory, before = _memory(learning.solution), learning.solution
         floor = 0.3 * (1 + memory) / (1 - memory)
         usable = np.unique(np.maximum(factors, floor / learning.strength))
-        errors = fold_errors(learning.solution, usable)
+        errors = fold_errors(learning.solution, usable.tolist())
         best = errors[errors.mean(1).argmin()]
         factor = usable[np.flatnonzero(~_clearly_lower(best, errors, 0.002, z=0.75))[-1]]
         strength = learning.strength * min(factor, 100)
