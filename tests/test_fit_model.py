@@ -1,11 +1,14 @@
 """`fit_model` against plants whose outputs SciPy computes."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import linalg, signal
 
 import tsfast
 from tsfast import Record, fit_model
+from tsfast.guard import OutOfRangeWarning
 from tsfast.systems.fitting.progress import Progress
 from tsfast.tsdata import silverbox
 
@@ -68,6 +71,26 @@ def test_the_result_holds_the_run_of_its_system(network):
 def test_wild_inputs_leave_the_states_bounded(network):
     u = 1e3 * np.random.default_rng(0).normal(size=(5000, 1))
     assert np.abs(network.system.simulate(network.x0[0], u, 0.01)).max() < 1e6
+
+
+@pytest.mark.parametrize("options", [{}, {"band": 0.95}])
+def test_a_network_warns_beyond_its_log(network, options):
+    def driven(u):
+        return Record({"volts": u}, {"gap": saturating(u)}, dt=0.01)
+
+    strong = driven(2 * experiment(seed=1).u[:, 0])
+    resonant = driven(np.sin(np.angle(POLES[1]) * np.arange(300)))  # small, but the output is not
+    for record, name in [(strong, "volts"), (resonant, "predicted gap")]:
+        with pytest.warns(OutOfRangeWarning, match=f"^{name} is .* the log's range") as caught:
+            network.predict(record, **options)
+        assert [warning.filename for warning in caught] == [__file__]
+
+    coded = experiment(saturating, 2)
+    coded.u[500] = -9999
+    with warnings.catch_warnings(action="error", category=OutOfRangeWarning):
+        for record in [*network.records, experiment(saturating, 1), coded]:
+            network.predict(record, **options)
+        fit_model(experiment(), order=2, linear=True).predict(strong, **options)
 
 
 @pytest.mark.parametrize("scale, offset", [(1e-9, 0), (1e6, -1e7), (1, 101325)])

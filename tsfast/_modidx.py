@@ -2854,6 +2854,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'tsfast/systems/blackbox/fit.py'),
                                              'tsfast.systems.blackbox.fit.ModelFit.predict': ( 'systems/blackbox/fit.html#modelfit.predict',
                                                                                                'tsfast/systems/blackbox/fit.py'),
+                                             'tsfast.systems.blackbox.fit._beyond': ( 'systems/blackbox/fit.html#_beyond',
+                                                                                      'tsfast/systems/blackbox/fit.py'),
                                              'tsfast.systems.blackbox.fit._result': ( 'systems/blackbox/fit.html#_result',
                                                                                       'tsfast/systems/blackbox/fit.py'),
                                              'tsfast.systems.blackbox.fit._warm_start': ( 'systems/blackbox/fit.html#_warm_start',

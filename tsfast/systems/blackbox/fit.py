@@ -6,6 +6,7 @@
 __all__ = ['ModelFit', 'fit_model']
 
 # %% ../../../nbs/systems/blackbox/fit.ipynb #imports
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ...arrays import count
+from ...guard import OutOfRangeWarning, Ranges
 from .data import FLOOR
 from .effort import Effort
 from .equations import all_states, as_system
@@ -22,7 +24,7 @@ from .prepare import Log, beats, prepare
 from .search import MAX_ORDER, Found, identify
 from .start import likeliest_start, moments
 from ..fitting.arguments import Problem, as_records
-from ..fitting.outliers import outliers, suspects
+from ..fitting.outliers import bad_inputs, outliers, suspects
 from ..fitting.progress import Progress
 from ..fitting.result import Fit
 from ..fitting.task import FitTask, Point, Run
@@ -50,6 +52,21 @@ def _warm_start(fit: "ModelFit", run: Run, keep_outliers: bool) -> np.ndarray:
     return start
 
 # %% ../../../nbs/systems/blackbox/fit.ipynb #result
+_CLEARLY = 0.15  # of a range's width
+
+
+def _beyond(fit: "ModelFit", record: Record, y: np.ndarray, keep_outliers: bool) -> str:
+    "Where the inputs of `record` or the predicted `y` clearly leave the log's range, or ''."
+    system, kind = fit.system, "the log's range"
+    u, _ = record.match(system.input_names, system.output_names, partial=True)
+    low, high = system.input_range.T
+    if not keep_outliers:  # the run has not seen a logger's codes
+        u = np.where(bad_inputs(u, system.input_range, codes_only=True), low, u)
+    inputs = Ranges(low, high, system.input_names)
+    outputs = Ranges.around(np.vstack(fit.outputs), [f"predicted {k}" for k in system.output_names])
+    return inputs.complaint(u, kind, _CLEARLY) or outputs.complaint(y, kind, _CLEARLY)
+
+
 @dataclass(repr=False, kw_only=True, eq=False)
 class ModelFit(Fit):
     "A black-box model, and how well it follows the records."
@@ -95,7 +112,11 @@ class ModelFit(Fit):
             record = Record(
                 record.u, record.y, None, record.u_names, record.y_names, t=t, name=record.name
             )
-        return super().predict(record, warmup, **options)
+        result = super().predict(record, warmup, **options)
+        y = result if options.get("band") is None else result[0]
+        if self.n_units and (text := _beyond(self, record, y, options.get("keep_outliers", False))):
+            warnings.warn(f"{text}; the network is extrapolating", OutOfRangeWarning, stacklevel=2)
+        return result
 
 # %% ../../../nbs/systems/blackbox/fit.ipynb #finish
 def _result(found: Found, log: Log, records: list[Record], progress: Progress) -> ModelFit:
