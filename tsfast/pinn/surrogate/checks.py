@@ -97,14 +97,14 @@ def calibrate_drift(surrogate: Surrogate, trial: Trial, rng: np.random.Generator
     gains = [
         rms(e[1:][k]) / rms(sums[k]) for e, k in zip(errors, trial.counted, strict=True) if k.any()
     ]
-    gain = min(1.0, 2 * float(np.median(gains or [1.0]))) if usual else 1.0
+    gain = min(100.0, 2 * float(np.median(gains or [1.0]))) if usual else 1.0
     surrogate.trust = replace(surrogate.trust, usual_error=usual, decay=decay, gain=gain)
 
 # %% ../../../nbs/pinn/surrogate/checks.ipynb #free-runs
 def _seconds(work: Callable[[], object]) -> float:
-    "The best of up to five timings. On a busy computer the CPU time is the shorter, and the truer."
+    "The best of two to five timings. On a busy computer the CPU time is the shorter, and the truer."
     timings: list[float] = []
-    while len(timings) < 10 and sum(timings[1::2]) < 0.2:
+    while len(timings) < 4 or len(timings) < 10 and sum(timings[1::2]) < 0.2:  # one may compile
         wall, cpu = time.perf_counter(), time.process_time()
         work()
         timings += [time.perf_counter() - wall, time.process_time() - cpu]

@@ -162,7 +162,7 @@ def _check(write: _Pieces, run: Any, z_next: Memory) -> None:
     near = write.encode(_at(job.x, write.shape.n))
     error = code.min(write.apart(job.own, job.decoded), 1.0)
     usual = error <= 4.0 * job.usual_error + 1e-6
-    run.error = code.select(usual, job.gain * error, error)
+    run.error = error * code.select(usual, job.gain, code.max(job.gain, 1.0))
     longer = code.min(code.max(2.0 * run.gap, job.first_check), 16.0 * job.first_check)
     run.gap = run.wait = code.select(usual, longer, 4.0)
     run.who = code.select(near & (error < 1.0), NETWORK, DOUBTED)
