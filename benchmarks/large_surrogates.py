@@ -21,7 +21,6 @@ from tsfast.pinn.surrogate.reduced import reduce_runs
 from tsfast.pinn.surrogate.runs import RunSampler
 from tsfast.systems.scenarios import draw_scenarios
 
-
 CASES = {  # the system, dt, the runs that are scored and timed, and the measure over the states
     "digester": (systems.adm1, 1 / 24, 128, 128, np.median),
     "heated plate": (systems.heated_plate, 2.0, 12, 4, None),

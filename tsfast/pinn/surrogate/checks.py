@@ -102,9 +102,9 @@ def calibrate_drift(surrogate: Surrogate, trial: Trial, rng: np.random.Generator
 
 # %% ../../../nbs/pinn/surrogate/checks.ipynb #free-runs
 def _seconds(work: Callable[[], object]) -> float:
-    "The best of two to five timings. On a busy computer the CPU time is the shorter, and the truer."
+    "The best of two to five timings, as one may compile. On a busy computer CPU time is truer."
     timings: list[float] = []
-    while len(timings) < 4 or len(timings) < 10 and sum(timings[1::2]) < 0.2:  # one may compile
+    while len(timings) < 4 or len(timings) < 10 and sum(timings[1::2]) < 0.2:
         wall, cpu = time.perf_counter(), time.process_time()
         work()
         timings += [time.perf_counter() - wall, time.process_time() - cpu]
