@@ -77,7 +77,9 @@ def test_foreign_newer_and_missing_files(path):
     with safetensors.safe_open(path, "pt") as file:
         metadata = file.metadata()
     weights = {"k": torch.ones(3)}
-    safetensors.torch.save_file(weights, path, metadata | {"version": "3"})
+    safetensors.torch.save_file(
+        weights, path, metadata | {"version": str(int(metadata["version"]) + 1)}
+    )
     with pytest.raises(ValueError, match="m.safetensors.*newer tsfast"):
         read_saved(path)
     safetensors.torch.save_file(weights, path)
