@@ -1,11 +1,6 @@
-"""Reduced surrogates of large systems, beside our own solver and operator inference.
+"""Reduced surrogates of large systems, beside our own solver and operator inference."""
 
-With names of cases as arguments it measures those alone, and keeps the last rows of the others.
-"""
-
-import json
 import resource
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -129,15 +124,8 @@ def measure(name: str) -> tuple[list[object], list[list[str]]]:
 
 
 if __name__ == "__main__":
-    kept = Path(tempfile.gettempdir()) / "tsfast-large-surrogates.json"
-    rows = json.loads(kept.read_text()) if sys.argv[1:] and kept.exists() else {}
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:  # each has its own peak memory
-        for case in sys.argv[1:] or CASES:
-            rows[case] = pool.submit(measure, case).result()
-            kept.write_text(json.dumps(rows))
-    if missing := [case for case in CASES if case not in rows]:
-        sys.exit(f"still to measure: {missing}")
-    accuracies, speeds = zip(*(rows[case] for case in CASES), strict=True)
+        accuracies, speeds = zip(*pool.map(measure, CASES), strict=True)
     page = Report("Surrogates of large systems")
     page.text(
         "`fit_surrogate` with its defaults, on fresh scenarios and with the guard on: 60 days in "

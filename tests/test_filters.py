@@ -15,9 +15,9 @@ from tsfast.catalog import describe
 from tsfast.observer.digester.benchmark import add_noise, benchmark_split
 from tsfast.observer.digester.scoring import nominal_model, nrmse, score
 from tsfast.observer.digester.ukf import build_ukf
+from tsfast.observer.estimates import stack_estimates
 from tsfast.observer.filters.ukf import UnscentedKalmanFilter
 from tsfast.observer.fusion import FusedEstimator, fuse_ci_diagonal
-from tsfast.observer.streaming import stack_estimates
 from tsfast.storage import write_saved
 from tsfast.systems import adm1, mass_spring_damper, pendulum
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import as_array, as_channels, count, positive
-from .core import Advanced, Follower, checked_gaps, with_first  # noqa: F401
+from .core import Follower, checked_gaps, with_first
 from tsfast.observer.estimates import (
     Domain,
     Estimates,
@@ -23,7 +23,6 @@ from tsfast.observer.estimates import (
     TrajectoryEstimate,
     as_codes,
     merged,
-    stack_estimates,  # noqa: F401
 )
 from tsfast.observer.journal import (
     MAX_ROWS,
