@@ -26,10 +26,10 @@ def _table(columns: Mapping[str, Mapping[str, float]]) -> str:
 class Report(Mapping[str, Any]):
     "Measured figures, as `report['rmse']['x']` or `report.rmse['x']`, and as text."
 
-    title: str = ""
-    figures: Mapping[str, Any] = field(default_factory=dict)
-    lines: Sequence[str] | None = None  # by default one for each single number
-    headings: Mapping[str, str] | None = None  # the dicts to show, and their headings; default all
+    title: str = ""  # the first line of the text
+    figures: Mapping[str, Any] = field(default_factory=dict)  # name -> a number, dict or table
+    lines: Sequence[str] | None = None  # the text below the tables; None: one for each number
+    headings: Mapping[str, str] | None = None  # the dicts to show -> their headings; None: all
 
     def __getitem__(self, name: str) -> Any:
         return self.figures[name]

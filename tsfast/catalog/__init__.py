@@ -96,7 +96,10 @@ def _with_objects(saved: Saved) -> Saved:
     return replace(saved, parts=parts, objects=objects)
 
 # %% ../../nbs/catalog/index.ipynb #save
-def save(obj: Any, path: str | os.PathLike[str]) -> None:
+def save(
+    obj: Any,  # a system, a fit, an estimator or a trained model
+    path: str | os.PathLike[str],  # of the safetensors file; one that exists is replaced
+) -> None:
     "Write `obj` to one file. If that fails, a file already at `path` stays whole."
     saved = describe(obj)
     if rank() == 0:  # under torchrun every process holds the same model
@@ -104,10 +107,10 @@ def save(obj: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str],  # a file from `save`, of this or an earlier version
     env: Any = None,  # for a world model of your own simulator, which no file can hold
 ) -> Any:
-    "The object that `save` wrote to `path`, on the CPU."
+    "The object that `save` wrote to `path`, on the CPU. Nothing in the file is run."
     kind, saved = read_saved(path)
     if kind == "checkpoint":
         raise ValueError(f"{path} is a training checkpoint; resume it with fit(checkpoint=...)")
@@ -123,7 +126,9 @@ def load(
         raise ValueError(f"{path} cannot be loaded as a {kind!r}: {reason}") from error
 
 
-def pretrained(name: str) -> Any:
+def pretrained(
+    name: str,  # "adm1-observer", "adm1-ukf", "adm1-fusion", "oregonator", "euler2d" or "ball3d"
+) -> Any:
     "A fresh copy of a model that ships in the package; nothing is downloaded."
     one_of("name", name, PRETRAINED)
     return load(str(files("tsfast") / "data" / f"{name}.safetensors"))

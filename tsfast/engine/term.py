@@ -70,18 +70,19 @@ class Term(ABC):
 
     @abstractmethod
     def values(self, arguments: np.ndarray) -> np.ndarray:
-        "The term at `arguments [..., input]`."
+        "Internal: the term at `arguments [..., input]`."
 
     @abstractmethod
     def lower(self, n: GraphBuilder, arguments: Sequence[int], params: Sequence[int]) -> int:
-        "The same as a node of `n`."
+        "Internal: the same as a node of `n`."
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
-        "The arguments that it was made with."
+        "Internal: the arguments that it was made with."
 
     @cached_property
     def param_names(self) -> tuple[str, ...]:
+        "Internal: what its parameters are called among those of a system."
         return tuple(f"{self.name}[{i}]" for i in range(len(self.params)))
 
     @cached_property
@@ -92,18 +93,25 @@ class Term(ABC):
         return {key: value for key, value in vars(self).items() if key != "_call"}
 
     def replace(self, **changed: Any) -> Self:
-        "A copy with other `params`, `reach` or `covariance`."
+        "Internal: a copy with other `params`, `reach` or `covariance`."
         vars(other := copy.copy(self)).update(changed)
         return other
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(
+        self,
+        # one for each of its inputs: expressions, or numbers or arrays that broadcast
+        *values: Any,
+    ) -> Any:
         "The term's value, for expressions or for numbers. Beyond the fit's data it warns."
         if len(values) == self.n_inputs and any(isinstance(v, sympy.Basic) for v in values):
             return self._call(*values, evaluate=False)
         self.warn(arguments := _stacked(self, values))
         return like(self.values(arguments), *values)
 
-    def reached(self, *values: Any) -> np.ndarray:
+    def reached(
+        self,
+        *values: Any,  # one for each of its inputs: numbers, or arrays that broadcast
+    ) -> np.ndarray:
         "Whether the data of the fit came near these values."
         arguments = _stacked(self, values)
         return (
@@ -111,18 +119,24 @@ class Term(ABC):
         )
 
     def warn(self, arguments: np.ndarray) -> None:
-        "Warn of the first of `arguments [..., input]` that a fit's data did not reach."
+        "Internal: warn of the first of `arguments [..., input]` that a fit's data did not reach."
         if self.reach and len(far := arguments[~self.reach.contains(arguments)]):
             place = ", ".join(f"{value:.4g}" for value in far[0])
             text = f"the data of the fit did not reach {self.name}({place}); it is a guess there"
             warnings.warn(text, OutOfRangeWarning, stacklevel=3)
 
-    def std(self, *values: Any) -> np.ndarray:
+    def std(
+        self,
+        *values: Any,  # one for each of its inputs: numbers, or arrays that broadcast
+    ) -> np.ndarray:
         "The standard error of the fitted term at these values."
         return _std(self, _stacked(self, values))
 
-    def plot(self, ax: Any = None) -> Any:
-        "Draw the term against its first argument, or first two; grey where no data came."
+    def plot(
+        self,
+        ax: Any = None,  # matplotlib axes to draw in; None makes a figure
+    ) -> Any:
+        "Draw the fitted term against its first one or two arguments; grey where no data came."
         return _plot(self, ax)
 
 # %% ../../nbs/engine/term.ipynb #std

@@ -86,8 +86,8 @@ class Table(Term):
     def __init__(
         self,
         x: Any,  # [points], rising or falling
-        y: Any,  # [points]
-        smooth: bool = False,  # cubics in place of lines
+        y: Any,  # [points], the values there; beyond the ends they stay level
+        smooth: bool = False,  # join the points with cubics in place of lines
         name: str | None = None,  # makes it a term whose points `fit_parameters` can move
     ) -> None:
         self.x, self.given = _points(x, y, MAX_POINTS if name is None else MAX_FITTED_POINTS)
@@ -148,7 +148,7 @@ class Learned(Term):
         self,
         name: str,  # as `free` and `fit.terms` call it
         inputs: int = 1,  # the number of values that it is called on
-        hidden_size: int | None = None,  # tanh units; by default 4 + 4 for each input
+        hidden_size: int | None = None,  # tanh units; None is 4, and 4 more for each input
     ) -> None:
         d = count("inputs", inputs)
         self.hidden_size = h = (
@@ -160,7 +160,7 @@ class Learned(Term):
         super().__init__("" if name is None else name, d, params, n_fixed=1 + 2 * d)
 
     def parts(self, params: Any) -> list[np.ndarray]:
-        "g, centre, half, c, a, b and w `[hidden_size, inputs]`, as views of `params`."
+        "Internal: g, centre, half, c, a, b and w `[hidden_size, inputs]`, as views of `params`."
         d, h = self.n_inputs, self.hidden_size
         *vectors, w = np.split(np.asarray(params), np.cumsum([1, d, d, 1, h, h]))
         return [*vectors, w.reshape(h, d)]
@@ -193,11 +193,11 @@ class Dot(sympy.Function):
 
 
 def dense(
-    weights: Any,  # [n_out, n_in]
-    values: Any,  # [n_in]
-    bias: Any = None,  # [n_out]
+    weights: Any,  # [n_out, n_in], numbers or parameters
+    values: Any,  # [n_in], expressions such as states and inputs
+    bias: Any = None,  # [n_out]; None is zero
 ) -> list[sympy.Expr]:
-    "One expression for each row of `weights`."
+    "A layer of a network inside equations: `weights @ values + bias`, as a list of expressions."
     rows, values = np.array(weights, dtype=object), list(values)
     bias = np.zeros(len(rows)) if bias is None else np.array(bias, dtype=object)
     if rows.shape[1:] != (len(values),) or bias.shape != rows.shape[:1]:

@@ -106,18 +106,22 @@ class GRU(nn.GRU):
 
     def __init__(
         self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        batch_first: bool = True,
-        dropout: float = 0.0,  # between layers
-        **options: Any,
+        input_size: int,  # the number of input channels
+        hidden_size: int,  # the units in each recurrent layer
+        num_layers: int = 1,  # the number of recurrent layers
+        bias: bool = True,  # whether the layers have biases
+        batch_first: bool = True,  # sequences are [batch, time, channel]
+        dropout: float = 0.0,  # the share of units dropped between layers
+        **options: Any,  # the other arguments of `torch.nn.GRU`
     ) -> None:
         super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, **options)
 
-    def forward(self, input: Any, hx: Tensor | None = None) -> tuple[Any, Tensor]:
-        "`[batch, time, input]` and `[layer, batch, hidden]` to all outputs and the last state."
+    def forward(
+        self,
+        input: Any,  # [batch, time, input]
+        hx: Tensor | None = None,  # the first hidden state, [layer, batch, hidden]; None is zero
+    ) -> tuple[Any, Tensor]:
+        "The top layer at every row, [batch, time, hidden], and the last hidden state."
         if not self._kernels_serve(input, hx):
             with _with_backward(self):
                 return super().forward(input, hx)

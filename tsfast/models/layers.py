@@ -22,12 +22,12 @@ class MLP(nn.Sequential):
 
     def __init__(
         self,
-        n_in: int,
-        n_out: int,
-        hidden_size: int = 64,
-        hidden_layer: int = 2,  # 0 gives a linear map
-        activation: Callable[[], nn.Module] = nn.Tanh,
-        seed: int | None = None,  # of the initial weights
+        n_in: int,  # the number of inputs
+        n_out: int,  # the number of outputs
+        hidden_size: int = 64,  # the units in each hidden layer
+        hidden_layer: int = 2,  # the number of hidden layers; 0 gives a linear map
+        activation: Callable[[], nn.Module] = nn.Tanh,  # makes what follows each hidden layer
+        seed: int | None = None,  # of the first weights; None follows torch's global generator
     ) -> None:
         hidden = [count("hidden_size", hidden_size)] * count("hidden_layer", hidden_layer, least=0)
         sizes = [count("n_in", n_in), *hidden, count("n_out", n_out)]
@@ -51,7 +51,7 @@ class Scaler(nn.Module):
         self,
         mean: Any,  # [channel], or any shape that broadcasts against the data
         std: Any,  # likewise; a constant channel (0) is only shifted
-        dtype: torch.dtype | None = None,  # of scaled tensors; torch's default if None
+        dtype: torch.dtype | None = None,  # of scaled tensors; None is torch's default
     ) -> None:
         super().__init__()
         dtype = dtype or torch.get_default_dtype()
@@ -65,12 +65,19 @@ class Scaler(nn.Module):
         self.register_buffer("std", torch.where(std > 0, std, 1.0))
 
     @classmethod
-    def identity(cls, *shape: int) -> Self:
+    def identity(
+        cls,
+        *shape: int,  # that of `mean` and `std`, such as the number of channels
+    ) -> Self:
         "A scaler that changes nothing, until saved values are loaded into it."
         return cls(torch.zeros(shape), torch.ones(shape))
 
     @classmethod
-    def from_range(cls, ranges: Any, dtype: torch.dtype | None = None) -> Self:
+    def from_range(
+        cls,
+        ranges: Any,  # [channel, 2], in physical units
+        dtype: torch.dtype | None = None,  # of scaled tensors; None is torch's default
+    ) -> Self:
         "Map each `(low, high)` of `ranges` to [-1, 1]."
         low, high = as_array("ranges", ranges).reshape(-1, 2).T
         if not (low < high).all():
@@ -81,7 +88,7 @@ class Scaler(nn.Module):
     def from_data(
         cls,
         values: Any,  # [..., channel]; NaN is ignored
-        dtype: torch.dtype | None = None,
+        dtype: torch.dtype | None = None,  # of scaled tensors; None is torch's default
         noise: Any = 0.0,  # the std of noise that will be added to each channel
     ) -> Self:
         "Give each channel mean 0 and variance 1. One that is constant is scaled by its size."
@@ -96,13 +103,19 @@ class Scaler(nn.Module):
             return self.mean, self.std
         return as_array("mean", self.mean), as_array("std", self.std)
 
-    def forward(self, x: Any) -> Any:
-        "A tensor is scaled in its own precision if that is higher, and only then takes ours."
+    def forward(
+        self,
+        x: Any,  # [..., channel] in physical units, an array or a tensor
+    ) -> Any:
+        "`(x - mean) / std`. A more precise tensor is scaled first, and then takes our dtype."
         mean, std = self._like(x)
         z = (x - mean) / std
         return z.to(mean.dtype) if isinstance(z, Tensor) else z
 
-    def inverse(self, z: Any) -> Any:
+    def inverse(
+        self,
+        z: Any,  # [..., channel], scaled
+    ) -> Any:
         "Back to physical units, in the precision of `z` if that is higher."
         mean, std = self._like(z)
         return z * std + mean

@@ -90,7 +90,7 @@ class SequenceModel(TrainedModel):
         self.ranges: dict[str, list[list[float]]] = {}  # "u" and "y": each channel's low and high
 
     def adopt(self, dls: Any, dtype: torch.dtype) -> Self:
-        "Take the scaling, names, ranges and sample time of the training data."
+        "Internal: take the scaling, names, ranges and sample time of the training data."
         u, y = dls.training_rows() if hasattr(dls, "training_rows") else training_sample(dls, 100)
         for side, rows in {"u": u[..., : self.n_inputs], "y": y}.items():
             setattr(self, f"{side}_scaler", Scaler.from_data(rows, dtype))
@@ -102,11 +102,11 @@ class SequenceModel(TrainedModel):
         return self.to(dtype)
 
     def unscaled(self, z: Tensor, given: Tensor) -> Tensor:
-        "Outputs in physical units, in the precision of what was `given` if that is higher."
+        "Internal: outputs in physical units, as precise as what was `given` if that is more."
         return self.y_scaler.inverse(z.to(torch.promote_types(z.dtype, given.dtype)))
 
     def guarded(self, u: Tensor, y: Tensor) -> Tensor:
-        "The outputs `y` of the inputs `u`, after a warning if either has left its ranges."
+        "Internal: the outputs `y` of the inputs `u`, after a warning if either left its ranges."
         if not (is_traced() or self.training and torch.is_grad_enabled()):
             _warn_outside("input", self.u_names, self.ranges.get("u"), u)
             _warn_outside("output", self.y_names, self.ranges.get("y"), y)
@@ -149,12 +149,12 @@ class RNNModel(SequenceModel):
 
     def __init__(
         self,
-        n_inputs: int,
-        n_outputs: int,
-        rnn_type: str = "gru",  # or "lstm"
-        num_layers: int = 1,
-        hidden_size: int = 100,
-        seed: int | None = None,  # of the initial weights
+        n_inputs: int,  # the number of input channels
+        n_outputs: int,  # the number of output channels
+        rnn_type: str = "gru",  # "gru" or "lstm"
+        num_layers: int = 1,  # the number of recurrent layers
+        hidden_size: int = 100,  # the units in each recurrent layer
+        seed: int | None = None,  # of the first weights; None follows torch's global generator
     ) -> None:
         sizes = {"num_layers": num_layers, "hidden_size": hidden_size}
         super().__init__(count("n_inputs", n_inputs), n_outputs, rnn_type=rnn_type, **sizes)
@@ -163,10 +163,18 @@ class RNNModel(SequenceModel):
             self.head = nn.Linear(hidden_size, n_outputs)
         self.state_names = hidden_names(self.rnn)
 
-    def forward(self, u: Tensor) -> Tensor:
+    def forward(
+        self,
+        u: Tensor,  # [batch, time, input], in physical units
+    ) -> Tensor:
+        "The outputs from rest, [batch, time, output]. It warns outside the trained ranges."
         return self.guarded(u, self.advance(u)[0])
 
-    def advance(self, u: Tensor, hidden: Any = None) -> tuple[Tensor, Any]:
+    def advance(
+        self,
+        u: Tensor,  # [batch, time, input], in physical units
+        hidden: Any = None,  # from the last call; None starts at rest
+    ) -> tuple[Tensor, Any]:
         "The outputs, and torch's hidden state from which the next piece of `u` goes on."
         if u.shape[-1] != self.n_inputs:
             raise ValueError(f"u must have the channels {self.u_names}, got shape {list(u.shape)}")
@@ -174,6 +182,7 @@ class RNNModel(SequenceModel):
         return self.unscaled(self.head(features), u), hidden
 
     def transition(self, x: Tensor, u: Tensor, u_next: Any = None) -> tuple[Tensor, Tensor]:
+        "Internal: the outputs at the hidden states `x`, and the next ones, in plain torch."
         features, following = run_flat(self.rnn, self.u_scaler(u)[:, None], x)
         return self.unscaled(self.head(features[:, 0]), u), following
 
@@ -183,7 +192,12 @@ class RNNModel(SequenceModel):
 
     @torch.no_grad()
     def simulate(  # type: ignore[override]
-        self, x0: Any = None, u: Any = None, dt: Any = None, hold: Any = None, params: Any = None
+        self,
+        x0: Any = None,  # the first hidden state, [state] or [batch, state]; or `u`, if given alone
+        u: Any = None,  # [time, input] or [batch, time, input], or a dict by name
+        dt: Any = None,  # the sample time; if given, it must be the model's own
+        hold: Any = None,  # "zoh" or "foh"; if given, it must be the model's own
+        params: Any = None,  # must be None: a network alone has no parameters to set
     ) -> Any:
         "The hidden states from `x0` on. With no start, `simulate(u)` gives the outputs from rest."
         if x0 is not None and u is not None:
@@ -194,8 +208,13 @@ class RNNModel(SequenceModel):
         return like(as_array("y", outputs), x0, u)
 
     @torch.no_grad()
-    def observe(self, x: Any, u: Any = None, params: Any = None) -> Any:
-        "The outputs at the hidden states `x [..., n]` and the inputs `u [..., m]`."
+    def observe(
+        self,
+        x: Any,  # hidden states [..., state]
+        u: Any = None,  # inputs [..., input], or a dict by name
+        params: Any = None,  # must be None: a network alone has no parameters to set
+    ) -> Any:
+        "The outputs at these hidden states and inputs, `[..., output]`."
         self.check_settings(params=params)
         states = as_channels("x", x, self.state_names, "...")
         inputs = as_channels("u", u, self.u_names, "...", finite=True)

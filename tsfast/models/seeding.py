@@ -13,15 +13,19 @@ import numpy as np
 import torch
 
 # %% ../../nbs/models/seeding.ipynb #seeded
-def mix_seed(*keys: int) -> int:
+def mix_seed(
+    *keys: int,  # whole numbers, such as a seed and an epoch
+) -> int:
     "One seed that depends on all of `keys`."
     entropy = [len(keys), *(int(key) % 2**64 for key in keys)]
     return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
 @contextmanager
-def seeded(seed: int | None) -> Iterator[None]:
-    "Inside the block, torch's global generators follow `seed`. With None they run on as they are."
+def seeded(
+    seed: int | None,  # None lets them run on as they are
+) -> Iterator[None]:
+    "Inside the block, torch's global generators follow `seed`. Afterwards they are as before."
     if seed is None:
         yield
         return

@@ -42,28 +42,28 @@ class TrainedModel(nn.Module):
 
     def simulate(
         self,
-        x0: Any,  # [n] or [batch, n], or a dict by name
-        u: Any = None,  # [time, m] or [batch, time, m], likewise
-        dt: float | None = None,  # if given, the model's own
-        hold: str | None = None,  # likewise
-        params: Any = None,
+        x0: Any,  # the first state, [state] or [batch, state], or a dict by name
+        u: Any = None,  # [time, input] or [batch, time, input], or a dict; None without inputs
+        dt: float | None = None,  # the sample time; if given, it must be the model's own
+        hold: str | None = None,  # "zoh" or "foh"; if given, it must be the model's own
+        params: Any = None,  # must be None: a network alone has no parameters to set
         *,
-        n_samples: int | None = None,  # the number of rows, for a model without inputs
+        n_samples: int | None = None,  # the number of rows, where there are no inputs
     ) -> Any:
-        "The state at each row of `u`; row 0 is `x0`."
+        "The state at every sample, `[..., time, state]`; row 0 is `x0`."
         self.check_settings(dt, hold, params)
         return like(self._simulate(x0, self.inputs(u, n_samples, keep_tensor=True)), x0, u)
 
     def step(
         self,
-        x: Any,
-        u: Any = None,
-        dt: Any = None,
-        u_next: Any = None,
-        params: Any = None,
-        **kw: Any,
+        x: Any,  # the present state, [state] or [batch, state], or a dict by name
+        u: Any = None,  # [input] or [batch, input], or a dict by name; None without inputs
+        dt: Any = None,  # the sample time; if given, it must be the model's own
+        u_next: Any = None,  # the input at the step's end, reached along a line; None holds `u`
+        params: Any = None,  # must be None: a network alone has no parameters to set
+        **kw: Any,  # the other keywords of `simulate`
     ) -> Any:
-        "The state one sample later, with the keywords of `simulate`. `u_next` is by default `u`."
+        "The state one sample later."
         given = {"u": u, "u_next": u if u_next is None else u_next}
         ends = [as_channels(k, given[k], self.input_names, "...", keep_tensor=True) for k in given]
         if tensors := tensors_among(*ends):
@@ -75,7 +75,7 @@ class TrainedModel(nn.Module):
         return self.simulate(x, rows, dt, None, params, **kw)[..., 1, :]
 
     def check_settings(self, dt: Any = None, hold: Any = None, params: Any = None) -> None:
-        "Refuse a sample time or hold that the model was not trained for, and any parameter."
+        "Internal: refuse any parameter, and a sample time or hold that it was not trained for."
         if dt is not None and not math.isclose(positive("dt", dt), self.dt or dt, rel_tol=1e-6):
             raise ValueError(f"dt must be {self.dt:.7g}, which the model was trained for; got {dt}")
         if hold is not None and one_of("hold", hold, ("zoh", "foh")) != (self.hold or hold):
@@ -83,7 +83,7 @@ class TrainedModel(nn.Module):
         known_names("params", params or {}, ())
 
     def inputs(self, u: Any, n_samples: int | None = None, **options: bool) -> Any:
-        "The checked argument `u` of a simulation, `[batch?, time, m]`."
+        "Internal: the checked argument `u` of a simulation, `[batch?, time, m]`."
         if u is None and not self.input_names:
             u = np.empty((count("n_samples", n_samples), 0))
         u = as_channels("u", u, self.input_names, "batch? time", finite=True, **options)
@@ -92,7 +92,7 @@ class TrainedModel(nn.Module):
         return u
 
     def exact(self, value: Any) -> Tensor:
-        "`value` beside the weights, in float64 where their device has it: offsets cost no digits."
+        "Internal: `value` beside the weights, in float64 where their device has it."
         weight = next(self.parameters())
         value = value if isinstance(value, Tensor) else torch.tensor(value)
         return value.to(weight.dtype if weight.is_mps else torch.float64).to(weight.device)

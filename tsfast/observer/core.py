@@ -81,11 +81,17 @@ class Core(ABC):
         "The memory before the first sample."
 
     @abstractmethod
-    def advance(self, memory: Any, y: np.ndarray, u: np.ndarray, dt: float) -> Advanced:
-        "Take a sample, `dt` after the last. `y` is NaN where there is no usable reading."
+    def advance(
+        self,
+        memory: Any,  # from `initial`, or from the last call
+        y: np.ndarray,  # [sensor]; NaN where there is no usable reading
+        u: np.ndarray,  # [input]; it acts from now on
+        dt: float,  # the time since the last sample, in the system's unit
+    ) -> Advanced:
+        "Take one sample and change nothing. Returns the next memory, state, std and flags."
 
     def advance_log(self, memory: Any, y: np.ndarray, u: np.ndarray, gaps: Any) -> AdvancedLog:
-        "`advance` through the rows of `y`, `u` and `gaps`."
+        "Internal: `advance` through the rows of `y`, `u` and `gaps`."
         states, stds = np.empty((2, len(y), len(self.state_names)))
         codes = np.zeros((len(y), len(self.screen.channels) + 1), np.uint8)
         for k, dt in enumerate(gaps.tolist()):
@@ -95,15 +101,16 @@ class Core(ABC):
         return memory, states, stds, codes
 
     def live(self, memory: Any, y: Any, u: Any, dt: float) -> tuple[Advanced, bool]:
-        "`advance` for a new sample, at which an estimator may retrain itself; and whether it did."
+        "Internal: `advance` for a new sample, and whether the estimator retrained itself at it."
         return self.advance(memory, y, u, dt), False
 
     def ahead(self, stream: Stream, u: np.ndarray, gaps: np.ndarray) -> Ahead:
-        "A forecast's arrays. Row 0 is at `stream`, so `gaps[0]` is 0, and `u[0]` acts from then."
+        "Internal: a forecast's arrays. Row 0 is at `stream`, so `gaps[0]` is 0."
         return ensemble_ahead(self, stream, u, gaps)
 
     @cached_property
     def domain(self) -> Domain:
+        "Internal: what each state can be."
         return Domain.of_states(self.system)
 
     def fresh(self) -> Stream:
@@ -145,20 +152,24 @@ class Follower(Core):
     "What a sample or a log would do to a stream."
 
     def checked_sample(self, y: Any, u: Any, dt: Any) -> tuple[np.ndarray, np.ndarray, float]:
-        "The readings, the inputs and the gap of one sample."
+        "Internal: the readings, the inputs and the gap of one sample."
         u, gap = self.screen.inputs(u), self.dt if dt is None else checked_gaps(self, dt, 1).item()
         return as_channels("the measurement", y, self.sensor_names, "", missing=True), u, gap
 
     def checked_log(
         self, y: Any, u: Any = None, dt: Any = None
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        "The readings, the inputs and the gap before each row, of a `Record` or of arrays."
+        "Internal: the readings, the inputs and the gap before each row, of a `Record` or arrays."
         return _checked_log(self, y, u, dt, "time")
 
     def follow(
-        self, stream: Stream, measurement: Any, u: Any = None, dt: float | None = None
+        self,
+        stream: Stream,  # where to start, such as `stream` or `fresh()`
+        measurement: Any,  # [sensor], or a dict by name; NaN or absent where there is no reading
+        u: Any = None,  # [input], or a dict by name; it acts from now on
+        dt: float | None = None,  # the time since the last sample; None is the usual one
     ) -> tuple[Stream, OnlineEstimate]:
-        "What `step` would do from `stream`, without changing anything."
+        "What `step` would do from `stream`, without a change: the next stream and the estimate."
         return self._follow(stream, *self.checked_sample(measurement, u, dt))
 
     def _follow(
@@ -178,7 +189,7 @@ class Follower(Core):
     def follow_log(
         self, stream: Stream, y: np.ndarray, u: np.ndarray, gaps: np.ndarray
     ) -> tuple[Stream, Estimates]:
-        "What `run` would do from `stream`, for a checked log."
+        "Internal: what `run` would do from `stream`, for a checked log."
         history, y, screened = self.screen.sift(stream.history, y)
         memory, states, stds, codes = self.advance_log(stream.memory, y, u, gaps)
         codes[:, : y.shape[1]] |= screened.astype(np.uint8)
@@ -193,11 +204,11 @@ class Follower(Core):
 
     def replay(
         self,
-        y: Any,  # [n, time, sensor]
-        u: Any = None,  # [n, time, input]
-        dt: Any = None,  # the time before each row, one number or [time], where it is not the usual
+        y: Any,  # readings [batch, time, sensor], NaN where there is none
+        u: Any = None,  # [batch, time, input]; None where there are no inputs
+        dt: Any = None,  # the time before each row, one number or [time]; None is the usual one
     ) -> tuple[np.ndarray, np.ndarray]:
-        "States and stds [n, time, state] for many logs, each from a fresh start."
+        "States and stds, each [batch, time, state], for many logs from a fresh start each."
         return _replay(self, *_checked_log(self, y, u, dt, "batch time"))
 
 # %% ../../nbs/observer/core.ipynb #replay

@@ -83,14 +83,15 @@ class OnlineEstimate:
     "The state at one sample, with its error bars."
 
     t: float  # time since the first sample, in the system's unit
-    state: np.ndarray  # [n_states], in the system's order and units
-    std: np.ndarray  # [n_states]
+    state: np.ndarray  # [state], in the system's order and units
+    std: np.ndarray  # [state], the standard deviation of its error
     finetuned: bool = False  # whether the estimator was retrained at this sample
-    flags: Flags = field(default_factory=dict)
-    domain: Domain = field(default=Domain(), repr=False)
+    flags: Flags = field(default_factory=dict)  # what was amiss at this sample: kind -> channels
+    domain: Domain = field(default=Domain(), repr=False)  # what `interval` keeps the bands within
 
     @property
     def out_of_distribution(self) -> bool:
+        "Whether the readings disagree with the model, or are unlike those of its training."
         return "out_of_distribution" in self.flags
 
     def interval(
@@ -105,16 +106,16 @@ class OnlineEstimate:
 class TrajectoryEstimate:
     "States over time, with their error bars."
 
-    time: np.ndarray  # [time]
-    state: np.ndarray  # [time, n_states]
-    std: np.ndarray  # [time, n_states]
-    domain: Domain = field(default=Domain(), repr=False)
+    time: np.ndarray  # [time], in the system's unit
+    state: np.ndarray  # [time, state], in the system's order and units
+    std: np.ndarray  # [time, state], the standard deviation of its error
+    domain: Domain = field(default=Domain(), repr=False)  # what `interval` keeps the bands within
 
     def interval(
         self,
         level: float = 0.95,  # the chance that the band holds the truth
     ) -> tuple[np.ndarray, np.ndarray]:
-        "The low and the high end of the bands, each [time, n_states]."
+        "The low and the high end of the bands, each [time, state]."
         return self.domain.band(self.state, self.std, level)
 
 # %% ../../nbs/observer/estimates.ipynb #log
@@ -122,13 +123,13 @@ class TrajectoryEstimate:
 class Estimates(TrajectoryEstimate, Sequence):
     "The estimates of a run: arrays over time, and a sequence of `OnlineEstimate`s."
 
-    codes: np.ndarray = field(repr=False)  # [time, len(channels) + 1]
+    codes: np.ndarray = field(repr=False)  # the flags as bits, [time, len(channels) + 1]
     channels: tuple[str, ...] = field(repr=False)  # the sensors, then the inputs
-    finetuned: np.ndarray = field(repr=False)  # [time]
+    finetuned: np.ndarray = field(repr=False)  # [time], where the estimator was retrained
 
     def flagged(
         self,
-        *kinds: str,  # of flags; by default all
+        *kinds: str,  # "missing", "absurd", "stuck" or "out_of_distribution"; by default all
     ) -> np.ndarray:
         "Which rows have one of these flags, [time]."
         return (self.codes & sum({BITS[kind] for kind in kinds or BITS})).any(1)
@@ -162,7 +163,7 @@ _BY_ROW = ("time", "state", "std", "codes", "finetuned")
 def stack_estimates(
     estimates: Sequence[OnlineEstimate],  # what `run` returned, or a list of what `step` did
 ) -> tuple[np.ndarray, np.ndarray]:
-    "The states and standard deviations of a run, each [time, n_states]."
+    "The states and standard deviations of a run, each [time, state]."
     if isinstance(estimates, Estimates):
         return estimates.state.copy(), estimates.std.copy()
     return np.array([e.state for e in estimates]), np.array([e.std for e in estimates])
@@ -172,14 +173,14 @@ def stack_estimates(
 class Forecast(TrajectoryEstimate):
     "States and outputs from now on, with their error bars. Row 0 is now."
 
-    output: np.ndarray  # [time, n_outputs]
-    output_std: np.ndarray  # [time, n_outputs]
-    output_names: tuple[str, ...]
-    output_domain: Domain = field(repr=False)
+    output: np.ndarray  # [time, output], without the sensors' noise
+    output_std: np.ndarray  # [time, output], the standard deviation of its error
+    output_names: tuple[str, ...]  # of the columns of those two
+    output_domain: Domain = field(repr=False)  # what `output_interval` keeps the bands within
 
     def output_interval(
         self,
         level: float = 0.95,  # the chance that the band holds the truth
     ) -> tuple[np.ndarray, np.ndarray]:
-        "The low and the high end of the outputs' bands, each [time, n_outputs]."
+        "The low and the high end of the outputs' bands, each [time, output]."
         return self.output_domain.band(self.output, self.output_std, level)

@@ -109,15 +109,15 @@ class _Blend:
 
 # %% ../../nbs/observer/fusion.ipynb #fuse
 def fuse_ci_diagonal(
-    mean_a: ArrayLike,  # [time, n], the first estimate
-    std_a: ArrayLike,  # [time, n], its standard deviations
-    mean_b: ArrayLike,  # [time, n], the second
-    std_b: ArrayLike,  # [time, n]
-    omega: ArrayLike | None = None,  # the weight of a: one number, or one per row
+    mean_a: ArrayLike,  # [time, state], the first estimate
+    std_a: ArrayLike,  # [time, state], its standard deviations
+    mean_b: ArrayLike,  # [time, state], the second estimate
+    std_b: ArrayLike,  # [time, state], its standard deviations
+    omega: ArrayLike | None = None,  # the weight of a, 0 to 1: one or [time]; None chooses it
     *,
-    system: System | None = None,  # for its angles and coordinates
+    system: System | None = None,  # for its angles and coordinates; None fuses plain numbers
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The fused mean and std [time, n], and omega [time]."""
+    """Covariance intersection. Returns the fused mean and std [time, state], and omega [time]."""
     given = {"mean_a": mean_a, "std_a": std_a, "mean_b": mean_b, "std_b": std_b}
     a, s_a, _, s_b = arrays = [as_array(name, value) for name, value in given.items()]
     for name, array in zip(given, arrays, strict=True):
@@ -217,9 +217,9 @@ class FusedEstimator(Estimator):
 
     def __init__(
         self,
-        a: Estimator,  # such as a filter
-        b: Estimator,  # with the same states, inputs and sample time
-        omega: float | None = 0.5,  # the weight of a; None chooses it at each sample
+        a: Estimator,  # one estimator, such as a filter
+        b: Estimator,  # another, with the same states, inputs and sample time
+        omega: float | None = 0.5,  # the weight of a, 0 to 1; None chooses it at each sample
     ) -> None:
         _check_parts(a, b)
         super().__init__(a.state_names, _joint_screen(a.screen, b.screen), a.dt)
@@ -275,9 +275,9 @@ class FusedEstimator(Estimator):
 
     def smooth(
         self,
-        y: Any,  # a `Record`, or readings [time, sensor]
-        u: Any = None,  # [time, input]
-        dt: Any = None,  # the time before each row, one number or [time], where it is not the usual
+        y: Any,  # a `Record`, even or not; or readings [time, sensor], NaN where there is none
+        u: Any = None,  # [time, input]; None with a `Record`, or where there are no inputs
+        dt: Any = None,  # the time before each row, one number or [time]; None is the usual one
     ) -> Estimates:
         """The states given the whole of a log, from a fresh start."""
         if not _smooths(self):

@@ -114,15 +114,16 @@ class Sensors:
 
     def __init__(
         self,
-        noise_std: Mapping[str, float],  # the sensors, in order, and their noise
-        input_names: Sequence[str] = (),  # in the system's order
+        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
+        input_names: Sequence[str] = (),  # of the inputs, in the system's order
         *,
-        input_std: Mapping[str, float] | None = None,  # noise of the logged inputs
-        relative_noise: Mapping[str, float] | None = None,  # further noise, as a share of a value
-        sensor_limits: Limits | None = None,  # a reading outside them is set aside
-        input_limits: Limits | None = None,  # an input outside them is refused
+        input_std: Mapping[str, float] | None = None,  # input -> the std of its noise, in its unit
+        # channel -> further noise, as a share of its value
+        relative_noise: Mapping[str, float] | None = None,
+        sensor_limits: Limits | None = None,  # sensor -> (low, high); others are set aside
+        input_limits: Limits | None = None,  # input -> (low, high); others are refused
         stuck_after: int | None = 5,  # repeats before a sensor can count as stuck; None: never
-        occasional: Collection[str] = (),  # sensors, such as a lab, that are not flagged as missing
+        occasional: Collection[str] = (),  # sensors that are read now and then, such as a lab
     ) -> None:
         sensors, inputs = self.sensor_names, self.input_names = tuple(noise_std), tuple(input_names)
         self.noise_std = _levels("noise_std", noise_std, sensors)
@@ -138,12 +139,18 @@ class Sensors:
         known_names("occasional", self.occasional, sensors)
         self.stuck_after, self.channels = stuck_after, sensors + inputs
 
-    def sensor_noise(self, y: Any) -> np.ndarray:
-        "The standard deviation of readings near `y` [..., sensor]."
+    def sensor_noise(
+        self,
+        y: Any,  # readings [..., sensor]
+    ) -> np.ndarray:
+        "The standard deviation of readings near `y`: the absolute and the relative noise together."
         return np.hypot(self.noise_std, self.relative_noise[: len(self.noise_std)] * y)
 
-    def input_noise(self, u: Any) -> np.ndarray:
-        "The standard deviation of logged inputs near `u` [..., input]."
+    def input_noise(
+        self,
+        u: Any,  # inputs [..., input]
+    ) -> np.ndarray:
+        "The standard deviation of logged inputs near `u`, likewise."
         return np.hypot(self.input_std, self.relative_noise[len(self.noise_std) :] * u)
 
     def settings(self) -> dict[str, Any]:
@@ -170,7 +177,7 @@ class Screen(Sensors):
         vars(self).update({"_table": None, name: value})  # a new setting makes a new table
 
     def table(self) -> np.ndarray:
-        "The settings as `write_screen` reads them."
+        "Internal: the settings as `write_screen` reads them."
         if self._table is None:
             grain = 10 ** np.floor(np.log10(self.noise_std / 100))
             absent = np.where(np.isin(self.sensor_names, self.occasional), 0, BITS["missing"])
@@ -180,7 +187,7 @@ class Screen(Sensors):
         return self._table
 
     def inputs(self, u: Any, axes: str = "") -> np.ndarray:
-        'A copy of one input sample, or of a log if `axes` is "time"; refused if it cannot be true.'
+        """Internal: a checked copy of one input sample, or of a log if `axes` is "time"."""
         array = as_channels("u", u, self.input_names, axes).copy()
         if np.count_nonzero(self.input_limits.contains(array)) < array.size:
             complaint = self.input_limits.complaint(array, "its limits")
@@ -188,11 +195,11 @@ class Screen(Sensors):
         return array
 
     def initial(self) -> History:
-        "The history before the first reading."
+        "Internal: the history before the first reading."
         return np.tile(BLANK_HISTORY, len(self.sensor_names))
 
     def sift(self, history: History, y: np.ndarray) -> tuple[History, np.ndarray, np.ndarray]:
-        "The new history, `y` [time?, sensor] with NaN for what is set aside, and the codes of why."
+        "Internal: the new history, `y` with NaN for what is set aside, and the codes of why."
         n, flat = len(self.sensor_names), y.ravel()
         job = np.concatenate([(y.size // n, n), self.table(), history, flat, flat])
         _compiled().call(address(job), 0)
@@ -201,7 +208,7 @@ class Screen(Sensors):
         return job[start - len(history) : start].copy(), used, codes
 
     def readings(self, history: History, measurement: Any) -> tuple[History, np.ndarray, Flags]:
-        "The same for one sample, by order or by name, with the reasons as flags."
+        "Internal: the same for one sample, by order or by name, with the reasons as flags."
         y = as_channels("the measurement", measurement, self.sensor_names, "", missing=True)
         history, y, codes = self.sift(history, y)
         return history, y, as_flags(codes.tolist(), self.channels)

@@ -45,7 +45,12 @@ from ..tsdata import Record
 class Running(Follower):
     "An estimator's present stream and its journal, and how both are saved."
 
-    def __init__(self, state_names: Sequence[str], screen: Screen, dt: float) -> None:
+    def __init__(
+        self,
+        state_names: Sequence[str],  # of what it estimates, in order
+        screen: Screen,  # its sensors and inputs
+        dt: float,  # the usual sample time, in the system's unit of time
+    ) -> None:
         super().__init__(state_names, screen, dt)
         self._rest: tuple = (0, screen.initial(), 0.0, None)  # of the stream, after its memory
         self._journal = Journal(1 + len(screen.channels), self.dt)
@@ -89,7 +94,7 @@ class Running(Follower):
         return Saved({}, memory_tensors(self.memory), {"stream": _saved_stream(self)})
 
     def resume(self, saved: Saved, memory: Any = None) -> None:
-        "Take back what `Estimator.to_saved` gave; the `memory` too, unless it is given."
+        "Internal: take back what `Estimator.to_saved` gave; the `memory` too, unless it is given."
         memory = restored_memory(saved.tensors, self.initial()) if memory is None else memory
         _resume_stream(self, saved.parts["stream"], memory)
 
@@ -234,18 +239,18 @@ class Estimator(Running):
         self,
         measurement: Any,  # [sensor], or a dict by name; NaN or absent where there is no reading
         u: Any = None,  # [input], or a dict by name; it acts from now on
-        dt: float | None = None,  # the time since the last sample, where it is not the usual one
+        dt: float | None = None,  # the time since the last sample; None is the usual one
     ) -> OnlineEstimate:
-        "Estimate the state at this sample."
+        "Take one sample, and estimate the state at it."
         return _step(self, *self.checked_sample(measurement, u, dt))
 
     def run(
         self,
-        y: Any,  # a `Record`, even or not; or readings [time, sensor]
-        u: Any = None,  # [time, input]
-        dt: Any = None,  # the time before each row, one number or [time], where it is not the usual
+        y: Any,  # a `Record`, even or not; or readings [time, sensor], NaN where there is none
+        u: Any = None,  # [time, input]; None with a `Record`, or where there are no inputs
+        dt: Any = None,  # the time before each row, one number or [time]; None is the usual one
     ) -> Estimates:
-        "`step` through a log, after the samples so far."
+        "`step` through a log, after the samples so far. Returns an estimate for each row."
         log, timed = self.checked_log(y, u, dt), isinstance(y, Record) and y.t is not None
         origin = _continued(self, y, log[2]) if timed else self._origin
         estimates = (
@@ -268,19 +273,24 @@ class Estimator(Running):
     def forecast(
         self,
         u_future: Any = None,  # [time, input]; row 0 acts from now on
-        dt: float | None = None,  # the time between the rows, where it is not the usual one
+        dt: float | None = None,  # the time between the rows; None is the usual one
         *,
         t: Any = None,  # [time]: uneven times from any origin, in place of dt
-        n_samples: int | None = None,  # the number of rows, for a system without inputs
+        n_samples: int | None = None,  # the number of rows, where there are no inputs
     ) -> Forecast:
-        "The states and the outputs under these inputs. Row 0 is now."
+        "The states and the outputs under these inputs. Row 0 is now, and nothing is changed."
         return _forecast(self, u_future, dt, t, n_samples)
 
-    def smooth(self, y: Any, u: Any = None, dt: Any = None) -> TrajectoryEstimate:
-        "The states given the whole of a log, which is given as to `run`."
+    def smooth(
+        self,
+        y: Any,  # a `Record`, even or not; or readings [time, sensor], NaN where there is none
+        u: Any = None,  # [time, input]; None with a `Record`, or where there are no inputs
+        dt: Any = None,  # the time before each row, one number or [time]; None is the usual one
+    ) -> TrajectoryEstimate:
+        "The states given the whole of a log. Only Kalman filters, and fusions with one, can."
         name = type(self).__name__
         raise TypeError(f"a {name} only looks back; smooth the log with a Kalman filter")
 
     def reset(self) -> None:
-        "Start afresh."
+        "Forget all samples, and start afresh."
         self.stream = self.fresh()

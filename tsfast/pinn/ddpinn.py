@@ -28,8 +28,12 @@ class StepModel(nn.Module):
         self.n_state, self.n_cond = count("n_state", n_state), count("n_cond", n_cond, least=0)
         self.config = {"n_state": self.n_state, "n_cond": self.n_cond, **sizes}
 
-    def forward(self, X: Tensor, derivative_flag: bool = False) -> Tensor | tuple[Tensor, Tensor]:
-        "The state; with `derivative_flag`, also its derivative in normalised time."
+    def forward(
+        self,
+        X: Tensor,  # [..., n_state + n_cond + 1]: first state, conditioning and time, in [-1, 1]
+        derivative_flag: bool = False,  # whether to return the pair (state, derivative)
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        "The normalised state; with `derivative_flag`, also its derivative in normalised time."
         if X.shape[-1] != self.n_state + self.n_cond + 1:
             raise ValueError(
                 f"X must have {self.n_state} + {self.n_cond} + 1 columns "
@@ -61,14 +65,14 @@ class DampedAnsatzPINN(StepModel):
 
     def __init__(
         self,
-        n_state: int,
-        n_cond: int,
-        n_ansatz: int = 50,  # terms for each state
-        hidden_size: int = 64,
-        hidden_layer: int = 3,
+        n_state: int,  # the number of states
+        n_cond: int,  # the number of values held over a step, such as inputs
+        n_ansatz: int = 50,  # the damped sinusoids for each state
+        hidden_size: int = 64,  # the units in each hidden layer
+        hidden_layer: int = 3,  # the number of hidden layers
         *,
         shortcut: bool = False,  # the last layer also sees the inputs; suits near-linear systems
-        seed: int | None = None,
+        seed: int | None = None,  # of the first weights; None follows torch's global generator
     ) -> None:
         sizes = {"hidden_size": hidden_size, "hidden_layer": hidden_layer}
         super().__init__(n_state, n_cond, n_ansatz=n_ansatz, shortcut=shortcut, **sizes)
@@ -86,22 +90,27 @@ class DampedAnsatzPINN(StepModel):
             self.head.bias.copy_(torch.cat([0 * term, frequency, phase, 0 * term + 0.2]).flatten())
 
     def features(self, start: Tensor) -> Tensor:
-        "What the last layer reads."
+        "Internal: what the last layer reads."
         hidden = self.body(start).tanh()
         return torch.cat([hidden, start], -1) if self.shortcut else hidden
 
-    def coefficients(self, start: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        "a, b, c and d, each `[..., n_ansatz, n_state]`."
+    def coefficients(
+        self,
+        start: Tensor,  # [..., n_state + n_cond]: first state and conditioning, in [-1, 1]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        "Amplitude a, frequency b, phase c and damping d, each `[..., n_ansatz, n_state]`."
         raw = self.head(self.features(start))
         a, b, c, root_d = raw.unflatten(-1, (4, self.n_ansatz, self.n_state)).unbind(-3)
         return a * self.amplitude, b, c, root_d * root_d
 
     def change(self, start: Tensor, tau: Tensor | float) -> Tensor:
+        "Internal: how far the state has moved from `start` by the time `tau`."
         a, b, c, d = self.coefficients(start)
         tau = tau[..., None] if isinstance(tau, Tensor) else tau
         return (a * ((-d * tau).exp() * (b * tau + c).sin() - c.sin())).sum(-2)
 
     def change_and_rate(self, start: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
+        "Internal: `change`, and its derivative by `tau`."
         a, b, c, d = self.coefficients(start)
         decay, phase = (-d * tau[..., None]).exp(), b * tau[..., None] + c
         sine = phase.sin()
@@ -114,22 +123,24 @@ class PINC(StepModel):
 
     def __init__(
         self,
-        n_state: int,
-        n_cond: int,
-        hidden_size: int = 64,
-        hidden_layer: int = 3,
+        n_state: int,  # the number of states
+        n_cond: int,  # the number of values held over a step, such as inputs
+        hidden_size: int = 64,  # the units in each hidden layer
+        hidden_layer: int = 3,  # the number of hidden layers
         *,
-        seed: int | None = None,
+        seed: int | None = None,  # of the first weights; None follows torch's global generator
     ) -> None:
         super().__init__(n_state, n_cond, hidden_size=hidden_size, hidden_layer=hidden_layer)
         depth = count("hidden_layer", hidden_layer)
         self.net = MLP(n_state + n_cond + 1, n_state, hidden_size, depth, seed=seed)
 
     def change(self, start: Tensor, tau: Tensor | float) -> Tensor:
+        "Internal: how far the state has moved from `start` by the time `tau`."
         time = torch.zeros_like(start[..., :1]) + (tau + self.t_zero)
         return self.net(torch.cat([start, time], -1)) - start[..., : self.n_state]
 
     def change_and_rate(self, start: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
+        "Internal: `change`, and its derivative by `tau`."
         first, *others = self.net.linears
         value, rate = first(torch.cat([start, tau + self.t_zero], -1)), first.weight[:, -1]
         for layer in others:

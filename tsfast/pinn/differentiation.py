@@ -25,25 +25,37 @@ def _repeat_ends(rows: Tensor, first: int, last: int) -> Tensor:
     return torch.cat([*[rows[:, :1]] * first, rows, *[rows[:, -1:]] * last], dim=1)
 
 
-def diff1_forward(signal: Tensor, dt: float) -> Tensor:
+def diff1_forward(
+    signal: Tensor,  # [batch, time, ...]
+    dt: float,  # the sample time
+) -> Tensor:  # the same shape; where samples run out, the nearest result repeats
     "The first derivative, from each sample and the next."
     dt = _check(signal, dt, 2)
     return _repeat_ends(signal.diff(dim=1) / dt, 0, 1)
 
 
-def diff1_central(signal: Tensor, dt: float) -> Tensor:
+def diff1_central(
+    signal: Tensor,  # [batch, time, ...]
+    dt: float,  # the sample time
+) -> Tensor:  # the same shape; where samples run out, the nearest result repeats
     "The first derivative, from each sample's two neighbours."
     dt = _check(signal, dt, 3)
     return _repeat_ends((signal[:, 2:] - signal[:, :-2]) / (2 * dt), 1, 1)
 
 
-def diff2_forward(signal: Tensor, dt: float) -> Tensor:
+def diff2_forward(
+    signal: Tensor,  # [batch, time, ...]
+    dt: float,  # the sample time
+) -> Tensor:  # the same shape; where samples run out, the nearest result repeats
     "The second derivative, from each sample and the next two."
     dt = _check(signal, dt, 3)
     return _repeat_ends(signal.diff(n=2, dim=1) / dt**2, 0, 2)
 
 
-def diff2_central(signal: Tensor, dt: float) -> Tensor:
+def diff2_central(
+    signal: Tensor,  # [batch, time, ...]
+    dt: float,  # the sample time
+) -> Tensor:  # the same shape; where samples run out, the nearest result repeats
     "The second derivative, from each sample and its two neighbours."
     dt = _check(signal, dt, 3)
     return _repeat_ends(signal.diff(n=2, dim=1) / dt**2, 1, 1)

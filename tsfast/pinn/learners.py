@@ -40,17 +40,19 @@ class SurrogatePINNLearner(Learner):
 
     def __init__(
         self,
-        model: StepModel,
-        generate_pinn_input: Callable[[int, int, torch.device], Tensor],  # (bs, 1, device) -> rows
-        residual_func: Callable[[Tensor, Tensor, Tensor], Tensor],  # (x, cond, dxdt) -> a scalar
-        state_range: Any,  # (low, high) for each state
-        cond_range: Any,  # likewise for the conditioning; may be empty
-        t_max: float,  # the longest step to learn
-        steps_per_epoch: int = 200,
-        bs: int = 4096,
-        val_steps: int = 20,
-        device: torch.device | str | None = None,
-        **options: Any,  # of `Learner`
+        model: StepModel,  # a `DampedAnsatzPINN` or a `PINC`
+        # (bs, 1, device) -> rows of first state, conditioning and time, each in [-1, 1]
+        generate_pinn_input: Callable[[int, int, torch.device], Tensor],
+        # (x, cond, dxdt) in physical units -> a scalar loss
+        residual_func: Callable[[Tensor, Tensor, Tensor], Tensor],
+        state_range: Any,  # (low, high) of each state, in physical units
+        cond_range: Any,  # (low, high) of each conditioning value; may be empty
+        t_max: float,  # the longest step that the model learns, in your unit of time
+        steps_per_epoch: int = 200,  # the optimiser steps in an epoch
+        bs: int = 4096,  # the collocation points in each step
+        val_steps: int = 20,  # the batches of points to validate on
+        device: torch.device | str | None = None,  # to train on; None is where the model is
+        **options: Any,  # the other arguments of `Learner`
     ) -> None:
         ranges, n = checked_ranges(model, state_range, cond_range), model.n_state
         self.ranges, self.t_max = (ranges[:n], ranges[n:]), positive("t_max", t_max)
@@ -75,24 +77,37 @@ class SurrogatePINNLearner(Learner):
             raise ValueError(f"generate_pinn_input must give rows in [-1, 1], got {largest:g}")
         return (rows,)
 
-    def losses(self, batch: Any) -> dict[str, Tensor]:
+    def losses(
+        self,
+        batch: Any,  # a tuple that holds rows from `generate_pinn_input`
+    ) -> dict[str, Tensor]:
+        "The residual and any auxiliary losses."
         state, rate = self.model(rows := batch[0], derivative_flag=True)
         extra = {f"aux {i}": loss(state, None, rows) for i, loss in enumerate(self.aux_losses)}
         terms = {name: self.unit * term for name, term in extra.items()}
         return {"residual": _physical_residual(self, rows, state, rate), **terms}
 
     def get_preds(self, loader: Any = None) -> tuple[Tensor, Tensor]:
+        "Internal: refuses, since collocation points have no targets."
         raise TypeError("collocation points have no targets; compare as_rollout() with a solver")
 
-    def as_rollout(self, t_sample: float | None = None) -> Rollout:
-        "The model as a simulator in physical units, stepping by `t_sample` (default `t_max`)."
+    def as_rollout(
+        self,
+        t_sample: float | None = None,  # the sample time, at most `t_max`; None is `t_max`
+    ) -> Rollout:
+        "The model as a simulator in physical units."
         return Rollout(self.model, *self.ranges, self.t_max, t_sample)
 
 # %% ../../nbs/pinn/learners.ipynb #pinc-learner
 class PINCLearner(SurrogatePINNLearner):
     "Adds the penalty that teaches a `PINC` to start at the given state."
 
-    def __init__(self, *args: Any, ic_weight: float = 1.0, **options: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,  # those of `SurrogatePINNLearner`
+        ic_weight: float = 1.0,  # the weight of the miss at the start of the step
+        **options: Any,  # those of `SurrogatePINNLearner`, by name
+    ) -> None:
         super().__init__(*args, **options)
         self.ic_weight = positive("ic_weight", ic_weight)
 

@@ -102,7 +102,7 @@ class _WeightedPhysics:
         self.unit_free = isinstance(self.physics_loss_func, SystemResidual)
 
     def bind(self, learner: Learner) -> None:
-        "Learn which model and data this loss serves. The `Learner` calls it."
+        "Internal: learn which model and data this loss serves. The `Learner` calls it."
         self.model = learner.model
         if isinstance(self.physics_loss_func, SystemResidual):
             self.physics_loss_func.bind(learner.dls)
@@ -131,21 +131,35 @@ class PhysicsLoss(_WeightedPhysics):
 
     def __init__(
         self,
+        # a `System`; or (u, y_pred, y_ref) -> a scalar tensor, or a dict of them
         physics_loss_func: PhysicsFunc | System,
-        weight: float = 1.0,
-        loss_weights: Mapping[str, float] | None = None,  # by the name of each term
-        n_inputs: int | None = None,  # `u` is this many first input channels; by default all
-        n_skip: int = 0,  # first rows to leave out
+        weight: float = 1.0,  # a factor on the whole loss
+        loss_weights: Mapping[str, float] | None = None,  # term -> its factor; 1 for the others
+        # `u` is so many first input channels; None: all but a PIRNN's y
+        n_inputs: int | None = None,
+        n_skip: int = 0,  # the first rows of each run, left out of this loss
     ) -> None:
         super().__init__(physics_loss_func, weight, loss_weights, n_skip)
         self.n_inputs = None if n_inputs is None else count("n_inputs", n_inputs, least=0)
 
     @classmethod
-    def from_system(cls, system: System, dt: Any = None, hold: str = "zoh", **options: Any) -> Self:
+    def from_system(
+        cls,
+        system: System,  # the equations; each state must be an output of the model
+        dt: Any = None,  # the sample time, in the system's unit; None is that of the data
+        hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
+        **options: Any,  # the other arguments of `PhysicsLoss`
+    ) -> Self:
         "The loss of a `System`, with a sample time or a hold other than the default."
         return cls(SystemResidual(system, dt, hold), **options)
 
-    def __call__(self, pred: Tensor, target: Tensor | None, input: Tensor) -> Tensor:
+    def __call__(
+        self,
+        pred: Tensor,  # the model's outputs, [batch, time, output]
+        target: Tensor | None,  # the measured ones, NaN where missing; or None
+        input: Tensor,  # the batch's inputs, [batch, time, input]
+    ) -> Tensor:
+        "The weighted sum of the terms, a scalar."
         n_inputs, n_skip = self.n_inputs, self.n_skip
         if isinstance(self.model, PIRNN):
             n_inputs = self.model.n_inputs if n_inputs is None else n_inputs
@@ -179,12 +193,13 @@ class CollocationLoss(_WeightedPhysics):
     def __init__(
         self,
         generate_pinn_input: Generate,  # (batch size, rows, device) to [batch, rows, input]
+        # a `System`; or (u, y_pred, y_ref) -> a scalar tensor, or a dict of them
         physics_loss_func: PhysicsFunc | System,
-        weight: float = 1.0,
-        loss_weights: Mapping[str, float] | None = None,
-        init_mode: str = "none",  # or "state_encoder"
+        weight: float = 1.0,  # a factor on the whole loss
+        loss_weights: Mapping[str, float] | None = None,  # term -> its factor; 1 for the others
+        init_mode: str = "none",  # "state_encoder" starts a PIRNN at states from `output_ranges`
         output_ranges: Sequence[Sequence[float]] | None = None,  # (low, high) of each output
-        n_skip: int = 0,
+        n_skip: int = 0,  # the first rows of each run, left out of this loss
     ) -> None:
         super().__init__(physics_loss_func, weight, loss_weights, n_skip)
         self.generate_pinn_input = generate_pinn_input
@@ -196,11 +211,22 @@ class CollocationLoss(_WeightedPhysics):
         self._covered: torch.nn.Module | None = None
 
     @staticmethod
-    def from_system(system: System, dt: Any = None, hold: str = "zoh", **options: Any) -> Any:
+    def from_system(
+        system: System,  # the equations; each state must be an output of the model
+        dt: Any = None,  # the sample time, in the system's unit; None is that of the data
+        hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
+        **options: Any,  # the other arguments of `CollocationLoss`
+    ) -> Any:
         "Inputs and starting states drawn from a `System`'s working ranges, for a PIRNN."
         return _SystemCollocation(SystemResidual(system, dt, hold), **options)
 
-    def __call__(self, pred: Tensor, target: Tensor | None, input: Tensor) -> Tensor:
+    def __call__(
+        self,
+        pred: Tensor,  # is not read
+        target: Tensor | None,  # is not read
+        input: Tensor,  # [batch, time, input]; gives the runs their number, length and device
+    ) -> Tensor:
+        "The weighted sum of the terms on fresh runs, a scalar. A `Learner` calls it."
         if self.model is None:
             raise RuntimeError("a CollocationLoss runs only among a Learner's aux_losses")
         if isinstance(self.model, SequenceModel) and self._covered is not self.model:
@@ -214,7 +240,7 @@ class CollocationLoss(_WeightedPhysics):
         return self._total(u[..., : getattr(self.model, "n_inputs", None)], y, None, self.n_skip)
 
     def draw(self, like: Tensor, size: int, rows: int) -> tuple[Tensor, Tensor | None]:
-        "The inputs of `size` runs and their starting states, if any, with the type of `like`."
+        "Internal: the inputs of `size` runs and any starting states, with the type of `like`."
         u, model = torch.as_tensor(self.generate_pinn_input(size, rows, like.device)), self.model
         n_inputs = getattr(model, "n_inputs", 0)
         if u.ndim != 3 or u.shape[2] < n_inputs:

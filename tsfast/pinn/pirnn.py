@@ -127,7 +127,10 @@ def _run(model: Any, u: Tensor, y: Tensor, windowed: bool) -> Tensor:
     return _Compiled.apply((model, u, y, pieces, torch.is_grad_enabled()), *weights)
 
 # %% ../../nbs/pinn/pirnn.ipynb #step
-def _state_names(model: Any) -> list[str]:
+def _state_names(
+    model: Any,
+) -> list[str]:
+    "A name for each entry of the hidden vector."
     past = [f"[{k}]" for k in range(1 - model.init_sz, 1)]
     y = [f"y.{name}{row}" for row in past for name in model.y_names]
     u = [f"u.{name}{row}" for row in past[:-1] for name in model.u_names]
@@ -135,6 +138,7 @@ def _state_names(model: Any) -> list[str]:
 
 
 def _transition(model: Any, x: Tensor, u: Tensor, u_next: Tensor) -> tuple[Tensor, Tensor]:
+    "Internal: the outputs at the hidden vectors `x`, and the next ones, in plain torch."
     n_y, n_u = model.init_sz * model.n_outputs, (model.init_sz - 1) * model.n_inputs
     y, past, hidden, left = x.tensor_split([n_y, n_y + n_u, -1], dim=1)
     y = y.unflatten(1, (model.init_sz, model.n_outputs))
@@ -178,8 +182,12 @@ def _warm_up(model: Any, u: np.ndarray, y: Any) -> tuple[Tensor, Tensor, bool]:
 
 # %% ../../nbs/pinn/pirnn.ipynb #initial
 @torch.no_grad()
-def _initial_state(model: Any, y: Any, u: Any = None) -> Any:
-    "The hidden vector at one row `y`; or with `u`, at the last warm-up row of a forecast."
+def _initial_state(
+    model: Any,
+    y: Any,  # the outputs, [output] or [batch, output]; with `u`, [..., init_sz, output]
+    u: Any = None,  # the warm-up's inputs, [..., init_sz, input]
+) -> Any:
+    "The hidden vector to `step` from: at one row `y`, or at the last row of a warm-up."
     if u is None:
         state = model.exact(as_channels("y", y, model.y_names, "batch?", finite=True))
         window, batched = state.reshape(-1, 1, model.n_outputs), state.ndim == 2
@@ -207,15 +215,15 @@ class PIRNN(SequenceModel):
 
     def __init__(
         self,
-        n_inputs: int,
-        n_outputs: int,
-        init_sz: int,  # rows in the warm-up window
-        rnn_type: str = "gru",  # or "lstm"
-        rnn_layer: int = 1,
-        hidden_size: int = 100,
-        state_encoder_hidden: int = 64,  # the width of the encoder
+        n_inputs: int,  # the number of input channels
+        n_outputs: int,  # the number of output channels
+        init_sz: int,  # the rows of the measured window that a run starts from
+        rnn_type: str = "gru",  # "gru" or "lstm"
+        rnn_layer: int = 1,  # the number of recurrent layers
+        hidden_size: int = 100,  # the units in each recurrent layer
+        state_encoder_hidden: int = 64,  # the width of the encoder of that start
         horizon: int = 50,  # steps after which the model reads its own outputs as a new window
-        seed: int | None = None,  # of the initial weights
+        seed: int | None = None,  # of the first weights; None follows torch's global generator
     ) -> None:
         cell = {"rnn_type": rnn_type, "rnn_layer": rnn_layer, "hidden_size": hidden_size}
         encoder = {"init_sz": init_sz, "state_encoder_hidden": state_encoder_hidden}
@@ -231,9 +239,11 @@ class PIRNN(SequenceModel):
 
     def forward(
         self,
-        x: Tensor,  # [batch, time, u | measured y]; with `init_state`, u alone will do
-        encoder_mode: str | None = None,  # "sequence" or "state"; the latter if `init_state` is set
-        init_state: Tensor | None = None,  # [batch, n_outputs], at the last warm-up row or row 0
+        x: Tensor,  # [batch, time, input + output]: u, then the measured y; or u with `init_state`
+        # "sequence" or "state"; None: the latter with `init_state`
+        encoder_mode: str | None = None,
+        # [batch, output], at the last warm-up row, or at row 0 if `x` is u alone
+        init_state: Tensor | None = None,
     ) -> Tensor:
         "One row of outputs for each row of `x`. Warm-up rows repeat the measurements."
         mode = encoder_mode or ("sequence" if init_state is None else "state")
@@ -251,8 +261,12 @@ class PIRNN(SequenceModel):
         return self.guarded(u, torch.cat([known, self.unscaled(rest, x)], dim=1))
 
     @torch.no_grad()
-    def forecast(self, u: Any, y: Any) -> Any:
-        "The outputs at each row of `u`. Of the measured `y`, only the first `init_sz` are read."
+    def forecast(
+        self,
+        u: Any,  # [time, input] or [batch, time, input], or a dict by name
+        y: Any,  # the measured outputs, likewise; only the first `init_sz` rows are read
+    ) -> Any:
+        "The outputs at each row of `u`, `[..., time, output]`, after a measured warm-up."
         inputs, window, batched = _warm_up(self, self.inputs(u), y)
         window = nn.functional.pad(window, (0, 0, 0, inputs.shape[1] - self.init_sz))
         outputs = as_array("y", self(torch.cat([inputs, window], dim=2)))
@@ -267,8 +281,13 @@ class PIRNN(SequenceModel):
         outputs = as_array("y", self(self.exact(u), init_state=self.exact(start[:, 0])))
         return outputs if batched else outputs[0]
 
-    def observe(self, x: Any, u: Any = None, params: Any = None) -> Any:
-        "The outputs at the states `x [..., n]`. They do not depend on `u`."
+    def observe(
+        self,
+        x: Any,  # [..., state]: hidden vectors, or what `simulate` gave from outputs
+        u: Any = None,  # is not read
+        params: Any = None,  # must be None: a network alone has no parameters to set
+    ) -> Any:
+        "The outputs at these states, `[..., output]`."
         self.check_settings(params=params)
         names = self.state_names if _is_hidden(self, x) else self.y_names
         window = as_channels("x", x, names, "...")[..., : self.init_sz * self.n_outputs]
@@ -308,20 +327,21 @@ class PIRNNLearner(Learner):
 
     def __init__(
         self,
-        dls: Any,
-        init_sz: int,  # rows in the warm-up window
+        dls: Any,  # the loaders `train` and `valid`, as from `create_dls`
+        init_sz: int,  # the rows of the measured window that a run starts from
         attach_output: bool = False,  # append y to the inputs; if False, they must end in y already
-        rnn_type: str = "gru",  # or "lstm"
-        rnn_layer: int = 1,
-        hidden_size: int = 100,
-        state_encoder_hidden: int = 64,
-        loss_func: LossFunc = mae,
-        metrics: Iterable[LossFunc] | None = None,
+        rnn_type: str = "gru",  # "gru" or "lstm"
+        rnn_layer: int = 1,  # the number of recurrent layers
+        hidden_size: int = 100,  # the units in each recurrent layer
+        state_encoder_hidden: int = 64,  # the width of the encoder of that start
+        loss_func: LossFunc = mae,  # (pred, target) -> the data loss
+        metrics: Iterable[LossFunc] | None = None,  # more such functions, for validation only
         *,
+        # as for `PIRNN`; None is half of a window's rows after the warm-up
         horizon: int | None = None,
-        n_skip: int = 0,  # first rows to leave out of the data loss, if more than `init_sz`
-        seed: int | None = None,
-        **options: Any,  # for `Learner`
+        n_skip: int = 0,  # the first rows of each window, left out of the data loss and the metrics
+        seed: int | None = None,  # of the weights and the training; None follows torch's
+        **options: Any,  # the other arguments of `Learner`
     ) -> None:
         u, y = training_sample(dls, 1)
         _, win_sz, n_outputs = y.shape
@@ -342,7 +362,11 @@ class PIRNNLearner(Learner):
         self.attach_output, self.win_sz = attach_output, win_sz
         self._untrained_head = model.head.weight.detach().clone()
 
-    def fit(self, *args: Any, **options: Any) -> None:
+    def fit(
+        self,
+        *args: Any,  # those of `Learner.fit`
+        **options: Any,  # those of `Learner.fit`, by name
+    ) -> None:
         "`Learner.fit`. A new model's scaling first grows to cover any collocation runs."
         if torch.equal(self.model.head.weight, self._untrained_head.to(self.model.head.weight)):
             _widen(self)

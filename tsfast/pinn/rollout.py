@@ -77,11 +77,11 @@ class Rollout(TrainedModel):
 
     def __init__(
         self,
-        model: StepModel,
-        state_range: Any,  # (low, high) for each state
-        cond_range: Any,  # likewise for the conditioning; may be empty
-        t_max: float,  # the longest step that the model was trained for
-        t_sample: float | None = None,  # by default t_max
+        model: StepModel,  # a `DampedAnsatzPINN` or a `PINC`
+        state_range: Any,  # (low, high) of each state, in physical units
+        cond_range: Any,  # (low, high) of each conditioning value; may be empty
+        t_max: float,  # the longest step that the model learns, in your unit of time
+        t_sample: float | None = None,  # the sample time, at most `t_max`; None is `t_max`
     ) -> None:
         super().__init__()
         self.model, self.ranges = model, checked_ranges(model, state_range, cond_range)
@@ -95,30 +95,43 @@ class Rollout(TrainedModel):
         # Not a submodule, so that it stays exact whatever the network is cast to.
         vars(self)["scaler"] = Scaler.from_range(self.ranges, torch.float64)
 
-    def transition(self, x: Tensor, cond: Tensor) -> Tensor:
-        "The state one sample after `x [..., n]`, in plain torch and with no checks."
+    def transition(
+        self,
+        x: Tensor,  # [..., n_state], in physical units
+        cond: Tensor,  # [..., n_cond], held over the step
+    ) -> Tensor:
+        "The state one sample later, in plain torch and with no checks."
         centre, half = self.scaler.mean.to(x), self.scaler.std.to(x)
         start = (torch.cat([x, cond], -1) - centre) / half
         change = self.model.change(start.to(next(self.model.parameters()).dtype), self.tau)
         return x + change.to(x.dtype) * half[: x.shape[-1]]
 
     def compiles_for(self, *arguments: Any) -> bool:
-        "Whether a call with these arguments takes the compiled path."
+        "Internal: whether a call with these arguments takes the compiled path."
         tensors = tensors_among(*arguments)
         if tensors and torch.is_grad_enabled():
             if any(tensor.requires_grad for tensor in (*tensors, *self.parameters())):
                 return False
         return can_compile(self.model) and not torch.jit.is_tracing()
 
-    def forward(self, x0: Any, cond: Any) -> Any:
-        "The state after each row of `cond [batch?, N, m]`, from `x0 [batch?, n]`; m may be 0."
+    def forward(
+        self,
+        x0: Any,  # the first state, [n_state] or [batch, n_state], in physical units
+        cond: Any,  # [time, n_cond] or [batch, time, n_cond]; n_cond may be 0
+    ) -> Any:
+        "The state after each row of `cond`, `[..., time, n_state]`; `x0` is not among them."
         states = _run(self, x0, cond, "cond")[..., 1:, :]
         return states.contiguous() if isinstance(states, Tensor) else states
 
     def _simulate(self, x0: Any, u: Any) -> Any:
         return _run(self, x0, u[..., :-1, :], "u")
 
-    def observe(self, x: Any, u: Any = None, params: Any = None) -> Any:
+    def observe(
+        self,
+        x: Any,  # states [..., state], or a dict by name
+        u: Any = None,  # is not read
+        params: Any = None,  # must be None: a network alone has no parameters to set
+    ) -> Any:
         "The outputs, which are the states."
         self.check_settings(params=params)
         return like(as_channels("x", x, self.state_names, "...", keep_tensor=True), x, u)

@@ -84,15 +84,17 @@ def _span(name: str, span: Sequence[float]) -> tuple[float, float]:
 
 
 def generate_excitation_signals(
-    batch_size: int,
-    seq_length: int,
-    n_inputs: int = 1,
+    batch_size: int,  # the number of runs
+    seq_length: int,  # the rows of each
+    n_inputs: int = 1,  # the number of input channels
     dt: float = 0.01,  # the sample time
-    device: torch.device | str = "cpu",
-    signal_types: Sequence[str] | None = None,  # by default all of `SIGNAL_TYPES`
-    amplitude_range: Sequence[float] = (0.5, 2.0),
-    frequency_range: Sequence[float] = (0.1, 3.0),  # in cycles per unit of time
-    seed: int | None = None,  # None follows torch's global generator
+    device: torch.device | str = "cpu",  # of the result
+    # to draw from: "sine", "multisine", "step", "ramp", "chirp", "noise", "prbs", "square" or
+    # "doublet"; None is all
+    signal_types: Sequence[str] | None = None,
+    amplitude_range: Sequence[float] = (0.5, 2.0),  # (low, high) of a signal's peak
+    frequency_range: Sequence[float] = (0.1, 3.0),  # (low, high), in cycles per unit of time
+    seed: int | None = None,  # of all that is drawn; None follows torch's global generator
 ) -> Tensor:
     "Independent random signals, `[batch_size, seq_length, n_inputs]`."
     n = count("batch_size", batch_size) * count("n_inputs", n_inputs, least=0)

@@ -75,12 +75,12 @@ class Declared:
 
     @property
     def state_range(self) -> np.ndarray:
-        "Low and high of each state, `[n, 2]`."
+        "Low and high of each state, `[state, 2]`."
         return np.array(list(self.states.values()), dtype=float)
 
     @property
     def input_range(self) -> np.ndarray:
-        "Low and high of each input, `[m, 2]`."
+        "Low and high of each input, `[input, 2]`."
         return np.array(list(self.inputs.values()), dtype=float).reshape(-1, 2)
 
     @property
@@ -88,7 +88,11 @@ class Declared:
         "The declared function `(n, rng) -> (x0, u, params)`, if there is one."
         return self._scenarios and supply(self._scenarios, system=self)
 
-    def with_params(self, /, **params: float) -> Self:
+    def with_params(
+        self,
+        /,
+        **params: float,  # the new values, by name
+    ) -> Self:
         "A copy with other parameter values. Nothing is traced or compiled again."
         known_names("params", params, self.param_names)
         changed = copy.copy(self)
@@ -97,12 +101,13 @@ class Declared:
         return changed
 
     def param_array(self, params: Params = None) -> np.ndarray:
-        "Every parameter in order, `[..., n_params]`, with `params` in place of the system's own."
+        "Internal: every parameter in order, `[..., n_params]`, with `params` in place of its own."
         known_names("params", self.params, self.param_names)
         return merge_params({name: self.params[name] for name in self.param_names}, params)
 
     @property
     def declares_coordinates(self) -> bool:
+        "Whether the system was given `coordinates`."
         return self.coordinates is not None and self.coordinates.declared
 
     @property
@@ -112,17 +117,23 @@ class Declared:
 
     @property
     def coordinate_spread(self) -> np.ndarray:
-        "The standard deviation of each coordinate before any reading, `[n]`."
+        "The standard deviation of each coordinate before any reading, `[state]`."
         known = self.coordinates
         return np.array(known.spread) if known else np.ptp(self.state_range, axis=1) / 4
 
-    def encode(self, x: Any) -> Any:
-        "The coordinates of states `[..., n]`: the states themselves, unless others are declared."
+    def encode(
+        self,
+        x: Any,  # states [..., state], or a dict by name
+    ) -> Any:
+        "The coordinates of states: the states themselves, without `coordinates` or `positive`."
         x = as_channels("x", x, self.state_names, "...", keep_tensor=True)
         return convert(self.coordinates.encode, x, self.params) if self.coordinates else x
 
-    def decode(self, z: Any) -> Any:
-        "The states that coordinates `[..., n]` or `[..., n_leading]` stand for."
+    def decode(
+        self,
+        z: Any,  # [..., state], or [..., n_leading] without the settled ones
+    ) -> Any:
+        "The states `[..., state]` that coordinates stand for."
         names = self.coordinates.names if self.coordinates else self.state_names
         if np.shape(z)[-1:] == (self.n_leading,) != (len(names),):
             z, places = (

@@ -13,10 +13,10 @@ from ..arrays import one_of
 
 # %% ../../nbs/systems/linear.ipynb #linearization
 class _Matrices(NamedTuple):
-    A: Any
-    B: Any
-    C: Any
-    D: Any
+    A: Any  # [state, state]
+    B: Any  # [state, input]
+    C: Any  # [output, state]
+    D: Any  # [output, input]
 
 
 class Linearization(_Matrices):
@@ -27,14 +27,17 @@ class Linearization(_Matrices):
 
     @classmethod
     def of(cls, rates: Any, outputs: Any, dt: float | None, *names: Sequence[str]) -> Self:
-        "From the Jacobians of f and h by the states and then the inputs."
+        "Internal: from the Jacobians of f and h by the states and then the inputs."
         n = rates.shape[-2]
         result = cls(rates[..., :n], rates[..., n:], outputs[..., :n], outputs[..., n:])
         result.names = dict(zip(("states", "inputs", "outputs"), map(list, names), strict=True))
         result.dt = dt
         return result
 
-    def table(self, matrix: str) -> Any:
+    def table(
+        self,
+        matrix: str,  # "A", "B", "C" or "D"
+    ) -> Any:
         "One of the matrices as a data frame, with the channels' names on its rows and columns."
         from pandas import DataFrame
 

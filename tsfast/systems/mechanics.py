@@ -55,7 +55,9 @@ def duffing() -> System:
     )
 
 # %% ../../nbs/systems/mechanics.ipynb #chain-def
-def mass_chain(n_masses: int = 5) -> System:
+def mass_chain(
+    n_masses: int = 5,  # the number of masses; the force acts on the last
+) -> System:
     "Equal masses in a row; the states are all positions, then all velocities."
     masses = range(1, count("n_masses", n_masses) + 1)
 
@@ -92,7 +94,9 @@ def _solve_symmetric(matrix: list[list[Any]], right: list[Any]) -> list[Any]:
     return [(first - sum(a * b for a, b in zip(row, rest, strict=True))) / pivot, *rest]
 
 
-def friction_arm(n_links: int = 3) -> System:
+def friction_arm(
+    n_links: int = 3,  # the number of links, each with a torque at its joint
+) -> System:
     "A gravity-loaded arm with steep dry friction; the states are joint angles, then their rates."
     links = range(count("n_links", n_links))
 

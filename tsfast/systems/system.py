@@ -38,19 +38,22 @@ class System(Traced):
         self,
         dynamics: Equations,  # (x, u, p) -> {state: its derivative, or with dt its next value}
         states: Mapping[str, Any],  # name -> working range (low, high)
-        inputs: Mapping[str, Any] | None = None,  # name -> working range
+        inputs: Mapping[str, Any] | None = None,  # name -> working range (low, high)
         params: Mapping[str, float] | None = None,  # name -> value
-        outputs: Equations | None = None,  # (x, u, p) -> {name: value}; by default every state
+        outputs: Equations | None = None,  # (x, u, p) -> {name: value}; None is every state
         *,
-        dt: float | None = None,  # the step of equations in discrete time
+        dt: float | None = None,  # the step of equations in discrete time; None: they are ODEs
         positive: Collection[str] = (),  # states that cannot be negative
         angles: Collection[str] = (),  # states and outputs in radians, which repeat every 2π
         scenarios: Scenarios | None = None,  # (n, rng) -> (x0, u, params) of realistic runs
         coordinates: Coordinates | None = None,  # in which estimators should work
-        name: str = "system",
+        name: str = "system",  # shown in reports
         units: Mapping[str, str] | None = None,  # labels by channel name; nothing is converted
+        # of the equations, such as "s", "h" or "d"; records are converted to it
         time_unit: str = "s",
-        monitor: Equations | None = None,  # {name: (value, scale)}, held to rtol (>= 1e-8) * scale
+        # (x, u, p) -> {name: (value, scale)}: further values that the solver holds to rtol × scale,
+        # with rtol at least 1e-8
+        monitor: Equations | None = None,
     ) -> None:
         super().__init__(states, inputs, params, name, units, time_unit)
         trace_equations(self, dynamics, outputs, monitor, dt)
@@ -68,6 +71,7 @@ class System(Traced):
 
     @cached_property
     def solver(self) -> Solver:
+        "Internal: the compiled solver, which equal systems share."
         ranges = tuple(self.states.values()), tuple(self.inputs.values())
         return solver_for(
             self.dynamics_graph, self.monitor_graph, *ranges, len(self.params), self.dt
@@ -75,22 +79,23 @@ class System(Traced):
 
     def simulate(
         self,
-        x0: Any,  # [n] or [batch, n], or a dict by name
-        u: Any = None,  # [time, m] or [batch, time, m], or a dict by name
-        dt: float | None = None,  # the sample time
+        x0: Any,  # the first state, [state] or [batch, state], or a dict by name
+        u: Any = None,  # [time, input] or [batch, time, input], or a dict; None without inputs
+        # the sample time, in the system's unit; None with `t`, or in discrete time
+        dt: float | None = None,
         hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
-        params: Params = None,  # name -> a number, or one for each sample of the batch
+        params: Params = None,  # name -> a number or [batch], in place of the system's own
         *,
-        t: Any = None,  # [time] or [batch, time]: uneven sample times, in place of dt
-        t0: Any = 0.0,  # what tsfast.t is at row 0, to go on with an earlier run; or [batch]
-        n_samples: int | None = None,  # the number of rows, for a system without inputs
-        rtol: float = 1e-6,  # the error in a step, as a share of |x|, or of a smaller range
-        atol: Any = None,  # an error that never matters, a number or [n]; or from the ranges
-        method: str = "auto",  # or "nonstiff", or "stiff"
+        t: Any = None,  # [time] or [batch, time]: uneven sample times, in place of `dt`
+        t0: Any = 0.0,  # what `tsfast.t` is at row 0, to go on with an earlier run; or [batch]
+        n_samples: int | None = None,  # the number of rows, where there are no inputs
+        rtol: float = 1e-6,  # a step's error, as a share of the state, or of its range if less
+        atol: Any = None,  # an error that never matters, a number or [state]; None: from the ranges
+        method: str = "auto",  # "nonstiff", "stiff", or "auto", which switches as needed
         max_steps: int = 100_000,  # the most solver steps within one sample
-        on_failure: str = "raise",  # "nan" fills a failed run with NaN from where it failed
+        on_failure: str = "raise",  # "raise"; or "nan", for NaN from where a run failed
     ) -> Any:
-        "The state at every sample, `[..., time, n]`; row 0 is `x0`. Tensors keep their gradients."
+        "The state at every sample, `[..., time, state]`; row 0 is `x0`. Tensors keep gradients."
         runs = self.gather(x0, u, params, dt=dt, t=t, t0=t0, n_samples=n_samples)
         settings: Any = dict(hold=hold, rtol=rtol, atol=atol, method=method, max_steps=max_steps)
         states = self.solve(runs, on_failure, **settings)
@@ -99,13 +104,13 @@ class System(Traced):
         return like(states if runs.batched else states[0], x0, u, params)
 
     def solve(self, runs: Runs, on_failure: str = "raise", **settings: Any) -> np.ndarray:
-        "The states of what `gather` gave, `[batch, time, n]`."
+        "Internal: the states of what `gather` gave, `[batch, time, n]`."
         states, status = self.solver.solve(runs, **settings)
         report_failures(states, status, runs.times, self.state_names, on_failure)
         return states
 
     def gather(self, x0: Any, u: Any, params: Params, **timing: Any) -> Runs:
-        "The arguments of a simulation, checked and laid out for the solver."
+        "Internal: the arguments of a simulation, checked and laid out for the solver."
         p = self.param_array(params)
         if timing.get("dt") is None and timing.get("t") is None:
             timing["dt"] = self.dt
@@ -116,14 +121,14 @@ class System(Traced):
 
     def step(
         self,
-        x: Any,  # [n] or [batch, n]
-        u: Any = None,  # [m] or [batch, m]
-        dt: float | None = None,
-        u_next: Any = None,  # the input at the end of the step, for a first-order hold
-        params: Params = None,
+        x: Any,  # the present state, [state] or [batch, state], or a dict by name
+        u: Any = None,  # [input] or [batch, input], or a dict by name; None without inputs
+        dt: float | None = None,  # the sample time, in the system's unit; None in discrete time
+        u_next: Any = None,  # the input at the step's end, reached along a line; None holds `u`
+        params: Params = None,  # name -> a number or [batch], in place of the system's own
         *,
-        t0: Any = None,  # the time of `x`, for equations that read it
-        **settings: Any,  # the solver settings of `simulate`
+        t0: Any = None,  # the time of `x`, for equations that read `tsfast.t`
+        **settings: Any,  # rtol, atol, method, max_steps or on_failure of `simulate`
     ) -> Any:
         "The state one sample later."
         if t0 is None and "t" in self.rhs_graph.kinds:
@@ -140,22 +145,48 @@ class System(Traced):
         run = self.simulate(x, _two_rows(start, end), dt, "foh", params, t0=t0, **settings)
         return run[..., 1, :]
 
-    def rhs(self, x: Any, u: Any = None, params: Params = None, *, t: Any = None) -> Any:
-        "dx/dt at `x [..., n]`, `u [..., m]` and `t [...]`. With tensors it is differentiable."
+    def rhs(
+        self,
+        x: Any,  # states [..., state], or a dict by name
+        u: Any = None,  # inputs [..., input], or a dict by name; None if nothing reads them
+        params: Params = None,  # name -> a number or [...], in place of the system's own
+        *,
+        t: Any = None,  # the time [...], for equations that read `tsfast.t`
+    ) -> Any:
+        "dx/dt, `[..., state]`; in discrete time, a step's mean rate. Tensors keep gradients."
         return self._evaluate(x, u, params, t, self.rhs_graph)
 
-    def observe(self, x: Any, u: Any = None, params: Params = None, *, t: Any = None) -> Any:
-        "The outputs, `[..., n_outputs]`. `u` and `t` may be left out if no output reads them."
+    def observe(
+        self,
+        x: Any,  # states [..., state], or a dict by name
+        u: Any = None,  # inputs [..., input], or a dict by name; None if nothing reads them
+        params: Params = None,  # name -> a number or [...], in place of the system's own
+        *,
+        t: Any = None,  # the time [...], for equations that read `tsfast.t`
+    ) -> Any:
+        "The outputs, `[..., output]`. Tensors keep gradients."
         return self._evaluate(x, u, params, t, self.output_graph)
 
-    def jacobian(self, x: Any, u: Any = None, params: Params = None, *, t: Any = None) -> Any:
-        "The exact derivatives of `rhs` by the states and then the inputs, `[..., n, n + m]`."
+    def jacobian(
+        self,
+        x: Any,  # states [..., state], or a dict by name
+        u: Any = None,  # inputs [..., input], or a dict by name; None if nothing reads them
+        params: Params = None,  # name -> a number or [...], in place of the system's own
+        *,
+        t: Any = None,  # the time [...], for equations that read `tsfast.t`
+    ) -> Any:
+        "The exact derivatives of `rhs` by the states and inputs, `[..., state, state + input]`."
         at = partial(self._evaluate, x, u, params, t)
         return jacobian_at(self.rhs_graph, len(self.states), len(self.inputs), at)
 
     def linearize(
-        self, x: Any, u: Any = None, params: Params = None, *, t: Any = None
-    ) -> Linearization:
+        self,
+        x: Any,  # states [..., state], or a dict by name
+        u: Any = None,  # inputs [..., input], or a dict by name; None if nothing reads them
+        params: Params = None,  # name -> a number or [...], in place of the system's own
+        *,
+        t: Any = None,  # the time [...], for equations that read `tsfast.t`
+    ) -> Linearization:  # unpacks as A, B, C, D; `.table("A")` shows one with its names
         "The matrices A, B, C and D at a point, in the system's own time: continuous or discrete."
         at, n, m = partial(self._evaluate, x, u, params, t), len(self.states), len(self.inputs)
         rates, outputs = (

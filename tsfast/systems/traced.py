@@ -48,8 +48,11 @@ class Traced(Declared):
             : len(self.params) - sum(len(t.params) for t in self._terms.values())
         ]
 
-    def with_terms(self, terms: Mapping[str, Term]) -> Self:
-        "A copy with changed copies of some of its terms."
+    def with_terms(
+        self,
+        terms: Mapping[str, Term],  # name -> the term, as from another fit's `terms`
+    ) -> Self:
+        "A copy in which some terms have other parameters. Nothing is traced again."
         pairs = (zip(t.param_names, t.params, strict=True) for t in terms.values())
         changed = self.with_params(**{name: value for pair in pairs for name, value in pair})
         changed._terms = self._terms | dict(terms)
@@ -64,7 +67,7 @@ class Traced(Declared):
         return tuple(k for k, node in outputs if k in self.angles or graph.nodes[node] in leaves)
 
     def refuse_time(self, tool: str) -> None:
-        "For a `tool` that needs equations which stay the same at all times."
+        "Internal: for a `tool` that needs equations which stay the same at all times."
         if "t" in self.rhs_graph.kinds | self.output_graph.kinds:
             raise ValueError(
                 f"{tool} needs equations that do not read tsfast.t, and those of {self.name!r} do. "
@@ -72,7 +75,7 @@ class Traced(Declared):
             )
 
     def refuse_discrete(self, tool: str) -> None:
-        "For a `tool` that needs the motion between samples."
+        "Internal: for a `tool` that needs the motion between samples."
         if self.dt:
             raise ValueError(
                 f"{tool} needs differential equations, and {self.name!r} is in discrete time"

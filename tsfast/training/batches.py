@@ -22,8 +22,8 @@ from ..models import mix_seed
 class Loaders:
     "Training batches, and validation batches if there are any."
 
-    train: Any
-    valid: Any = None
+    train: Any  # has a length, and gives batches afresh in each epoch
+    valid: Any = None  # likewise; None trains without validation
 
 # %% ../../nbs/training/batches.ipynb #fresh
 class FreshBatches:
@@ -32,14 +32,14 @@ class FreshBatches:
     def __init__(
         self,
         draw: Callable[[torch.Generator], Any],  # makes one batch from a CPU generator
-        n_batches: int,
+        n_batches: int,  # the batches in an epoch
         seed: int | None = None,  # None follows torch's global generator, which a Learner seeds
     ) -> None:
         count("n_batches", n_batches)
         self.draw, self.n_batches, self.seed, self.epoch = draw, n_batches, seed, -1
 
     def set_epoch(self, epoch: int) -> None:
-        "Choose the stream of the next pass."
+        "Internal: choose the stream of the next pass."
         self.epoch = epoch
 
     def __len__(self) -> int:

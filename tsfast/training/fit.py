@@ -72,9 +72,9 @@ Schedule = Callable[[float], float]
 
 def flat_cos(
     pct_start: float = 0.75,  # the share of the fit at which the cosine begins
-    warmup: float = 0.0,  # the share over which the rate first climbs from a hundredth
-    floor: float = 0.0,  # the factor at the end
-) -> Schedule:
+    warmup: float = 0.0,  # the share of the fit over which the rate first climbs from a hundredth
+    floor: float = 0.0,  # the factor on the rate at the end
+) -> Schedule:  # from the share of the fit that is done to a factor on the rate
     "The full rate, then half a cosine down to `floor`."
     if not 0 <= warmup <= pct_start <= 1:
         raise ValueError(
@@ -92,7 +92,10 @@ def flat_cos(
     return factor
 
 
-def warmup_cos(warmup: float = 0.05, floor: float = 0.0) -> Schedule:
+def warmup_cos(
+    warmup: float = 0.05,  # the share of the fit over which the rate first climbs from a hundredth
+    floor: float = 0.0,  # the factor on the rate at the end
+) -> Schedule:  # from the share of the fit that is done to a factor on the rate
     "A short climb, then half a cosine down to `floor`."
     return flat_cos(warmup, warmup, floor)
 

@@ -23,14 +23,14 @@ class Learner(Stepper):
 
     def fit(
         self,
-        n_epoch: int | None = None,
-        lr: float | None = None,  # by default the learner's
+        n_epoch: int | None = None,  # the number of passes over the training batches
+        lr: float | None = None,  # the learning rate; None is the learner's
         *,
-        steps: int | None = None,  # of the optimiser, in place of n_epoch; may end in mid-epoch
-        schedule: Schedule | None = None,  # by default the rate is constant
+        steps: int | None = None,  # optimiser steps, in place of `n_epoch`; may end in mid-epoch
+        schedule: Schedule | None = None,  # such as `flat_cos()`; None keeps the rate constant
         patience: int | None = None,  # stop after this many epochs without a better loss
-        restore_best: bool = True,
-        checkpoint: Checkpoint = None,  # written each epoch, resumed if there
+        restore_best: bool = True,  # end with the weights that validated best
+        checkpoint: Checkpoint = None,  # a file to write after each epoch, and to resume from
     ) -> None:
         "Train for `n_epoch` epochs or exactly `steps` steps. The model ends in evaluation mode."
         if (n_epoch is None) == (steps is None):
@@ -41,13 +41,21 @@ class Learner(Stepper):
         fit.run(patience, restore_best)
 
     def fit_flat_cos(
-        self, n_epoch: int, lr: float | None = None, pct_start: float = 0.75, **options: Any
+        self,
+        n_epoch: int,  # the number of passes over the training batches
+        lr: float | None = None,  # the learning rate; None is the learner's
+        pct_start: float = 0.75,  # the share of the fit at which the cosine begins
+        **options: Any,  # the other arguments of `fit`
     ) -> None:
         "`fit` at a flat rate, which from `pct_start` on follows a cosine to zero."
         self.fit(n_epoch, lr, schedule=flat_cos(pct_start), **options)
 
-    def show_results(self, max_n: int = 4, loader: Any = None) -> None:
-        "Plot predictions against targets for `max_n` sequences, spread over the validation set."
+    def show_results(
+        self,
+        max_n: int = 4,  # the most sequences to show
+        loader: Any = None,  # batches (u, y); None is the validation set
+    ) -> None:
+        "Plot predictions against targets, for sequences that are spread over the set."
         names = getattr(self.dls, "y_names", None)
         plot_results(*self.get_preds(loader), max_n, names, self.n_skip)
 
@@ -59,16 +67,16 @@ class RNNLearner(Learner):
 
     def __init__(
         self,
-        dls: Any,
-        rnn_type: str = "gru",  # or "lstm"
-        num_layers: int = 1,
-        hidden_size: int = 100,
-        loss_func: LossFunc = mae,
-        metrics: Iterable[LossFunc] | None = None,
-        n_skip: int = 0,
+        dls: Any,  # the loaders `train` and `valid`, as from `create_dls`
+        rnn_type: str = "gru",  # "gru" or "lstm"
+        num_layers: int = 1,  # the number of recurrent layers
+        hidden_size: int = 100,  # the units in each recurrent layer
+        loss_func: LossFunc = mae,  # (pred, target) -> the data loss
+        metrics: Iterable[LossFunc] | None = None,  # more such functions, for validation only
+        n_skip: int = 0,  # the first rows of each window, left out of the data loss and the metrics
         *,
-        seed: int | None = None,
-        **options: Any,  # for `Learner`
+        seed: int | None = None,  # of the weights and the training; None follows torch's
+        **options: Any,  # the other arguments of `Learner`
     ) -> None:
         u, y = training_sample(dls, 1)
         model = RNNModel(u.shape[-1], y.shape[-1], rnn_type, num_layers, hidden_size, seed)

@@ -33,25 +33,37 @@ def _errors(pred: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(measured, pred - target, 0.0), measured.sum().clamp(min=1)
 
 
-def mae(pred: Tensor, target: Tensor) -> Tensor:
+def mae(
+    pred: Tensor,  # the predictions, of any shape
+    target: Tensor,  # the same shape; NaN marks what was not measured, and is left out
+) -> Tensor:
     "Mean absolute error."
     error, count = _errors(pred, target)
     return error.abs().sum() / count
 
 
-def mse(pred: Tensor, target: Tensor) -> Tensor:
+def mse(
+    pred: Tensor,  # the predictions, of any shape
+    target: Tensor,  # the same shape; NaN marks what was not measured, and is left out
+) -> Tensor:
     "Mean squared error."
     error, count = _errors(pred, target)
     return error.square().sum() / count
 
 
-def fun_rmse(pred: Tensor, target: Tensor) -> Tensor:
+def fun_rmse(
+    pred: Tensor,  # the predictions, of any shape
+    target: Tensor,  # the same shape; NaN marks what was not measured, and is left out
+) -> Tensor:
     "Root mean squared error, over all channels together."
     error, count = _errors(pred, target)
     return torch.linalg.vector_norm(error) / count.to(error.dtype).sqrt()
 
 
-def zero_loss(pred: Tensor, target: Tensor) -> Tensor:
+def zero_loss(
+    pred: Tensor,  # the predictions; their values are not read
+    target: Tensor,  # is not read
+) -> Tensor:
     "No data loss at all, for training on physics alone."
     return pred[..., :0].sum()  # zero, and still part of the graph
 

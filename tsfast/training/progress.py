@@ -18,11 +18,18 @@ from ..arrays import count
 class History(list[dict[str, float]]):
     "The figures of each epoch."
 
-    def column(self, name: str) -> list[float]:
+    def column(
+        self,
+        name: str,  # such as "train", "valid", or that of a metric
+    ) -> list[float]:
         "One figure over the epochs, NaN where it was not recorded."
         return [row.get(name, float("nan")) for row in self]
 
-    def plot(self, *names: str, ax: Any = None) -> Any:
+    def plot(
+        self,
+        *names: str,  # such as "train", "valid", or that of a metric
+        ax: Any = None,  # matplotlib axes to draw in; None makes a figure
+    ) -> Any:
         "Draw the named figures, by default the training and validation loss. Returns the axes."
         import matplotlib.pyplot as plt
 

@@ -32,8 +32,8 @@ class Soap(torch.optim.Optimizer):
 
     def __init__(
         self,
-        params: Iterable[Tensor],
-        lr: float = 3e-3,
+        params: Iterable[Tensor],  # the weights to train, each followed by its bias
+        lr: float = 3e-3,  # the learning rate
         betas: tuple[float, float] = (0.95, 0.98),  # memory of the gradient, and of the curvature
         refresh: int = 20,  # steps between updates of the eigenbases
     ) -> None:
@@ -41,6 +41,7 @@ class Soap(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        "Update the weights from their gradients."
         for group in self.param_groups:
             for layer in _layers([param for param in group["params"] if param.grad is not None]):
                 blocks = [torch.atleast_1d(param.grad) for param in layer]

@@ -61,20 +61,21 @@ class Stepper:
 
     def __init__(
         self,
-        model: nn.Module,
-        dls: Any,  # has the loaders `train` and `valid`; the latter may be None
-        loss_func: LossFunc = mae,
-        metrics: Iterable[LossFunc] | None = None,  # each sees the whole validation set
-        lr: float = 3e-3,
+        model: nn.Module,  # maps a batch's inputs to predictions; trained in place
+        dls: Any,  # the loaders `train` and `valid`, as from `create_dls`
+        loss_func: LossFunc = mae,  # (pred, target) -> the data loss
+        metrics: Iterable[LossFunc] | None = None,  # more such functions, for validation only
+        lr: float = 3e-3,  # the learning rate
+        # (pred, target, input) -> a term to add, such as a `PhysicsLoss`
         aux_losses: Iterable[Callable[..., Tensor]] | None = None,
-        n_skip: int = 0,  # first time steps, left out of the data loss and the metrics
-        grad_clip: float | None = None,  # the largest norm of the gradient of the scaled loss
-        device: torch.device | str | None = None,  # by default, where the model is
-        show_bar: bool = True,
+        n_skip: int = 0,  # the first rows of each window, left out of the data loss and the metrics
+        grad_clip: float | None = None,  # the largest norm of the scaled loss's gradient; None: any
+        device: torch.device | str | None = None,  # to train on; None is where the model is
+        show_bar: bool = True,  # whether to show the progress
         *,
-        opt_func: OptFunc | None = None,  # (params, lr) to one or more optimisers; default AdamW
+        opt_func: OptFunc | None = None,  # (params, lr) -> one or more optimisers; None is AdamW
         weight_decay: float = 0.0,  # of the default optimiser
-        seed: int | None = None,
+        seed: int | None = None,  # of all that is drawn; None follows torch's global generator
     ) -> None:
         count("n_skip", n_skip, least=0)
         if grad_clip is not None and not grad_clip > 0:
@@ -99,19 +100,27 @@ class Stepper:
 
     @property
     def device(self) -> torch.device:
+        "Where the model is."
         return next(self.model.parameters()).device
 
     @property
     def dtype(self) -> torch.dtype:
+        "That of the model's weights, to which each batch is cast."
         return next(self.model.parameters()).dtype.to_real()
 
-    def predict(self, batch: Any) -> Tensor:
+    def predict(
+        self,
+        batch: Any,  # from a loader, such as (u, y), each [batch, time, channel]
+    ) -> Tensor:
         "The model's output for a batch. Of a tuple, such as output and hidden state, the first."
         pred = self.model(batch[0])
         return pred[0] if isinstance(pred, tuple) else pred
 
-    def losses(self, batch: Any) -> dict[str, Tensor]:
-        "The terms whose sum is minimised."
+    def losses(
+        self,
+        batch: Any,  # from a loader, such as (u, y), each [batch, time, channel]
+    ) -> dict[str, Tensor]:
+        "The terms whose sum is minimised, by name. Override it for a loss of your own."
         pred, target, scaler = self.predict(batch), batch[1], getattr(self.model, "y_scaler", None)
         scored = self._scored(pred), self._scored(target)
         terms = {"data": masked(self.loss_func, *scored)}
@@ -125,7 +134,10 @@ class Stepper:
                 terms[name] = terms[name] * data_unit(self.loss_func, scaler, scored[1])
         return terms
 
-    def train_step(self, batch: Any) -> dict[str, float]:
+    def train_step(
+        self,
+        batch: Any,  # from a loader, such as (u, y), each [batch, time, channel]
+    ) -> dict[str, float]:
         "One update. Returns the terms of the loss; if any is not finite, no weight has changed."
         terms = self.losses(batch)
         own = torch.stack([term.reshape(()) for term in terms.values()])
@@ -148,12 +160,18 @@ class Stepper:
             optimizer.step()
         return report
 
-    def validate(self, loader: Any = None) -> tuple[float, dict[str, float]]:
-        "The whole loss and each metric, on `loader` or else the validation set."
+    def validate(
+        self,
+        loader: Any = None,  # batches (u, y); None is the validation set
+    ) -> tuple[float, dict[str, float]]:
+        "The whole loss, and each metric by name."
         return totals("valid", self.mean_losses(loader))["valid"], self.scores(loader)
 
-    def mean_losses(self, loader: Any = None) -> dict[str, float]:
-        "Each term's mean over the samples of `loader`, or else of the validation set."
+    def mean_losses(
+        self,
+        loader: Any = None,  # batches (u, y); None is the validation set
+    ) -> dict[str, float]:
+        "Each term of the loss, as a mean over the samples."
         sized = _evaluate(self, loader, lambda batch: (_size(batch), self.losses(batch)))
         means: dict[str, float] = defaultdict(float)
         n_samples = sum(size for size, _ in sized)
@@ -162,15 +180,21 @@ class Stepper:
                 means[name] += size / n_samples * float(term)
         return means
 
-    def scores(self, loader: Any = None) -> dict[str, float]:
-        "Each metric, likewise."
+    def scores(
+        self,
+        loader: Any = None,  # batches (u, y); None is the validation set
+    ) -> dict[str, float]:
+        "Each metric, by name."
         metrics = _named(self.metrics, ("epoch", "train", "valid", "skipped"))
         pair = [self._scored(side) for side in self.get_preds(loader)] if metrics else []
         with torch.no_grad():
             return {name: float(masked(func, *pair)) for name, func in metrics.items()}
 
-    def get_preds(self, loader: Any = None) -> tuple[Tensor, Tensor]:
-        "Predictions and targets on the CPU, for `loader` or else the validation set."
+    def get_preds(
+        self,
+        loader: Any = None,  # batches (u, y); None is the validation set
+    ) -> tuple[Tensor, Tensor]:
+        "All predictions and all targets, on the CPU."
         pairs = _evaluate(self, loader, lambda batch: (self.predict(batch).cpu(), batch[1].cpu()))
         preds, targets = zip(*pairs, strict=True)
         return join_batches(preds), join_batches(targets)

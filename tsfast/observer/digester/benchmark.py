@@ -30,18 +30,18 @@ DT = 1 / 24  # days
 class DigesterSeries:
     """N series of T hourly rows. Index it with a slice or a list to get some of them."""
 
-    states: np.ndarray  # [N, T, 41]
+    states: np.ndarray  # [N, T, 41], the true states
     outputs: np.ndarray  # [N, T, 7], without noise: the five sensors, VFA and TAC
-    feed: np.ndarray  # [N, T, 5], as it drove the plant; row k acts until row k + 1
+    feed: np.ndarray  # [N, T, 5] in t/d, as it drove the plant; row k acts until row k + 1
     measurements: np.ndarray  # [N, T, 5], what an estimator sees of the outputs
     noisy_feed: np.ndarray  # [N, T, 5], what it sees of the feed
     kinetic_factors: np.ndarray  # [N, 26], the ratio of each hidden constant to the nominal one
-    switch_days: np.ndarray  # [N, 5], when each change of feed begins
-    modes: np.ndarray  # [N], names from MODES
+    switch_days: np.ndarray  # [N, 5], the day on which each change of feed begins
+    modes: np.ndarray  # [N], the name of each series' operating mode
 
     @property
     def time(self) -> np.ndarray:
-        """[T], in days."""
+        """The time of each row, [T], in days."""
         return np.arange(self.states.shape[1]) * DT
 
     def __len__(self) -> int:
@@ -51,7 +51,10 @@ class DigesterSeries:
         rows = [which] if isinstance(which, int | np.integer) else which
         return type(self)(*(getattr(self, f.name)[rows] for f in fields(self)))
 
-    def first_days(self, days: float) -> Self:
+    def first_days(
+        self,
+        days: float,  # how many to keep
+    ) -> Self:
         """The same series, cut short."""
         values = (getattr(self, f.name) for f in fields(self))
         return type(self)(*(v[:, : round(days / DT) + 1] if v.ndim == 3 else v for v in values))
@@ -96,12 +99,12 @@ _MOST_SERIES = 10_000  # a series takes 0.7 MB
 
 
 def generate_benchmark(
-    n: int,  # number of series
-    seed: int,
+    n: int,  # the number of series, at most 10,000
+    seed: int,  # picks the list; 0, 1 and 2 are those of "train", "val" and "test"
     *,
-    system: System | None = None,  # any digester; by default adm1("pyadm1ode")
+    system: System | None = None,  # a digester from `adm1`; None is adm1("pyadm1ode")
     start: int = 0,  # number of the first series, for drawing a large set in parts
-    rtol: float = 1e-4,  # the solver's tolerance
+    rtol: float = 1e-4,  # the solver's relative tolerance
 ) -> DigesterSeries:
     """Series `start` to `start + n - 1` of the endless list that `seed` defines."""
     if not 1 <= n <= _MOST_SERIES:
@@ -125,8 +128,11 @@ def generate_benchmark(
 SPLITS = {"train": (0, 80), "val": (1, 20), "test": (2, 60)}  # seed, and number of series
 
 
-def benchmark_split(split: str, n: int | None = None) -> DigesterSeries:
-    """The series of "train", "val" or "test"; `n` takes fewer, or more."""
+def benchmark_split(
+    split: str,  # "train", "val" or "test"
+    n: int | None = None,  # the number of series; None is the split's own 80, 20 or 60
+) -> DigesterSeries:
+    """The series of one split of the benchmark, simulated now."""
     if split not in SPLITS:
         raise ValueError(f"split must be one of {list(SPLITS)}, got {split!r}")
     seed, size = SPLITS[split]

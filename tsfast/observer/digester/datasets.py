@@ -51,27 +51,27 @@ def _logged_feed(feed: Any, plant: System, shape: tuple[int, ...]) -> tuple[np.n
 class MeasurementDataset:
     "N logs of T rows, without the states."
 
-    measurements: np.ndarray  # [N, T, C], in the sensors' units; NaN where missing
-    feed: np.ndarray  # [N, T, n], in t/d
-    dt_days: float
-    layout: Features
-    params: Adm1TorchParams
-    x_ref: np.ndarray  # [41], a typical state
+    measurements: np.ndarray  # [N, T, sensor], in the sensors' units; NaN where missing
+    feed: np.ndarray  # [N, T, feed], in t/d
+    dt_days: float  # the sample time, in days
+    layout: Features  # the names of the sensors and feeds, and how each is standardised
+    params: Adm1TorchParams  # the digester and its feed
+    x_ref: np.ndarray  # [41], a typical state of the plant
 
     @classmethod
     def from_real(
         cls,
-        measurements: Any,  # [T, C] or [N, T, C], or by name
-        feed: Any,  # [n], [T, n] or [N, T, n], or by name
+        measurements: Any,  # [T, sensor] or [N, T, sensor], or a dict by name; NaN where missing
+        feed: Any,  # in t/d: [feed], [T, feed] or [N, T, feed], or a dict by name
         *,
-        dt_hours: float,
-        params: Adm1TorchParams,
-        x_ref: ArrayLike,
-        channel_names: Sequence[str],
-        feat_mean: ArrayLike | None = None,  # by default those of this log
-        feat_std: ArrayLike | None = None,
+        dt_hours: float,  # the sample time, in hours
+        params: Adm1TorchParams,  # the digester and its feed
+        x_ref: ArrayLike,  # [41], a typical state of the plant
+        channel_names: Sequence[str],  # of the sensors, in order
+        feat_mean: ArrayLike | None = None,  # [sensor + feed], to standardise by; None: this log's
+        feat_std: ArrayLike | None = None,  # likewise
     ) -> Self:
-        "A plant's own log."
+        "A data set of a plant's own logs."
         y = as_channels("measurements", measurements, channel_names, "batch? time")
         y = np.where(np.isfinite(y), y, np.nan).reshape(-1, *y.shape[-2:])
         u, feeds = _logged_feed(feed, params.system, y.shape[:2])
@@ -85,10 +85,13 @@ class MeasurementDataset:
 
     @property
     def features(self) -> np.ndarray:
-        "The standardised sensors and feed, [N, T, C + n]."
+        "The standardised sensors and feed, [N, T, sensor + feed]."
         return (np.dstack([self.measurements, self.feed]) - self.layout.mean) / self.layout.std
 
-    def with_layout(self, layout: Features) -> Self:
+    def with_layout(
+        self,
+        layout: Features,  # that of another data set, or of a trained `Adm1Observer`
+    ) -> Self:
         "The same data, with features that are made as `layout` says."
         own = self.layout
         wanted, given = layout.feeds or own.feeds, own.feeds or layout.feeds
@@ -104,7 +107,7 @@ class MeasurementDataset:
 class ObserverDataset(MeasurementDataset):
     "N simulated sequences of T rows, with the true states."
 
-    states: np.ndarray  # [N, T, 41]
+    states: np.ndarray  # [N, T, 41], the true states
 
     def __post_init__(self) -> None:
         if (shape := np.shape(self.states)) != (expected := (*self.feed.shape[:2], 41)):
@@ -113,17 +116,17 @@ class ObserverDataset(MeasurementDataset):
 
 # %% ../../../nbs/observer/digester/datasets.ipynb #generate
 def generate_observer_dataset(
-    n_scenarios: int,
+    n_scenarios: int,  # the number of runs to simulate
     feed: Mapping[str, float],  # the usual flows in t/d; the plant's other substrates are not fed
     *,
-    system: System | None = None,  # any digester; by default adm1("pyadm1ode")
-    noise_std: Mapping[str, float] | None = None,  # the sensors; by default Q_gas, Q_ch4 and pH
-    warmup_days: float = 30.0,
-    duration_days: float = 4.0,
-    dt_hours: float = 1.0,
+    system: System | None = None,  # a digester from `adm1`; None is adm1("pyadm1ode")
+    noise_std: Mapping[str, float] | None = None,  # sensor -> its noise; None: Q_gas, Q_ch4, pH
+    warmup_days: float = 30.0,  # at the usual feed, from the inoculum to the operating point
+    duration_days: float = 4.0,  # the length of each run
+    dt_hours: float = 1.0,  # the sample time, in hours
     init_sigma: float = 0.08,  # the scatter of each state's logarithm at the start
-    feed_range: tuple[float, float] = (0.6, 1.4),  # of the factor on all flows
-    seed: int | None = 0,
+    feed_range: tuple[float, float] = (0.6, 1.4),  # (low, high) of a factor on all flows
+    seed: int | None = 0,  # of all that is drawn; None follows torch's global generator
 ) -> ObserverDataset:
     "Simulate short scenarios around one operating point."
     plant = system or adm1("pyadm1ode")

@@ -28,7 +28,11 @@ from ...systems import System, adm1
 class PinnData:
     "Series by split. A split that is not given is the benchmark's."
 
-    def __init__(self, series: dict[str, DigesterSeries], plant: System | None = None) -> None:
+    def __init__(
+        self,
+        series: dict[str, DigesterSeries],  # "train", "val" or "test" -> its series
+        plant: System | None = None,  # a digester from `adm1`; None is adm1("pyadm1ode")
+    ) -> None:
         self._series, self.plant = dict(series), plant or adm1("pyadm1ode")
         train, self.params = self.series("train"), Adm1TorchParams(self.plant)
         states = train.states.reshape(-1, 41)
@@ -47,18 +51,21 @@ class PinnData:
         "The benchmark's splits."
         return cls({})
 
-    def series(self, split: str) -> DigesterSeries:
-        'The series of "train", "val" or "test". They are simulated when first asked for.'
+    def series(
+        self,
+        split: str,  # "train", "val" or "test"
+    ) -> DigesterSeries:
+        "The series of one split. They are simulated when first asked for."
         if split not in self._series:
             self._series[split] = benchmark_split(split)
         return self._series[split]
 
     def observer_dataset(
         self,
-        split: str = "train",
+        split: str = "train",  # "train", "val" or "test"
         *,
-        window: int | None = None,  # in rows; None takes whole series
-        stride: int | None = None,  # between windows; by default they do not overlap
+        window: int | None = None,  # the rows in a window; None takes whole series
+        stride: int | None = None,  # the rows from one window's start to the next; None is `window`
     ) -> ObserverDataset:
         "Windows of one split, with their true states."
         series = self.series(split)

@@ -35,14 +35,15 @@ class Adm1Observer(ObserverNetwork):
 
     def __init__(
         self,
-        params: Adm1TorchParams,
-        x_ref: ArrayLike,  # [41], a real state of the plant
-        n_features: int,
-        hidden: int = 64,
-        num_layers: int = 2,
-        dropout: float = 0.0,
+        params: Adm1TorchParams,  # the digester and its feed
+        # [41], a real state of the plant, about what the untrained network returns
+        x_ref: ArrayLike,
+        n_features: int,  # the number of sensors and feeds together
+        hidden: int = 64,  # the units in each recurrent layer
+        num_layers: int = 2,  # the number of recurrent layers
+        dropout: float = 0.0,  # the share of units dropped between the GRU's layers and behind it
         gas_n_iter: int = 15,  # Newton steps for the partial pressures that `forward` returns
-        dtype: torch.dtype = torch.float32,
+        dtype: torch.dtype = torch.float32,  # of the weights
         **options: Any,  # `stride`, `width` and `seed`, as for `ObserverNetwork`
     ) -> None:
         sizes = (n_features, hidden, num_layers, dropout)
@@ -50,14 +51,24 @@ class Adm1Observer(ObserverNetwork):
         self.params, self.gas_n_iter = params, count("gas_n_iter", gas_n_iter)
 
     @classmethod
-    def from_adm1(cls, adm1: System, x_ref: ArrayLike, n_features: int, **kwargs: Any) -> Self:
+    def from_adm1(
+        cls,
+        adm1: System,  # a digester from `adm1`
+        x_ref: ArrayLike,  # [41], a typical state of the plant
+        n_features: int,  # the number of sensors and feeds together
+        **kwargs: Any,  # the other arguments of `Adm1Observer`
+    ) -> Self:
         "An observer for a digester. With substrates of its own it counts as unfed."
         params = Adm1TorchParams(adm1, np.zeros(len(getattr(adm1, "inputs", ()))))
         with suppress(ValueError):
             params = Adm1TorchParams(adm1)
         return cls(params, x_ref, n_features, **kwargs)
 
-    def forward(self, u: Tensor) -> Tensor:
+    def forward(
+        self,
+        u: Tensor,  # standardised sensors and feed, [batch, time, feature]; NaN where missing
+    ) -> Tensor:
+        "The states [batch, time, 41], with the partial pressures settled."
         x = super().forward(u)
         settled = quasi_steady_gas(x, self.system.params, self.gas_n_iter)[0]
         # The total keeps the small overpressure that drives the gas out.
@@ -81,13 +92,15 @@ class Adm1Observer(ObserverNetwork):
 # %% ../../../nbs/observer/digester/pretraining.ipynb #result
 @dataclass
 class PretrainResult:
+    "What `pretrain_observer` did."
+
     history: dict[str, list[float]]  # "train" and "val", one loss per epoch
-    train_idx: np.ndarray
-    val_idx: np.ndarray  # into `val_dataset`, if one was given
+    train_idx: np.ndarray  # the sequences that were trained on
+    val_idx: np.ndarray  # those that were held out; of `val_dataset`, if one was given
     scale: np.ndarray  # [41], the RMS of each state over the training sequences
     best_epoch: int  # an index into `history`; -1 if no epoch beat the starting weights
-    best_val: float
-    stopped_early: bool
+    best_val: float  # the validation loss at that epoch
+    stopped_early: bool  # whether `patience` ended the training
 
 
 class _Learner(ObserverLearner):
@@ -125,22 +138,22 @@ def _sequences(observer: ObserverNetwork, data: ObserverDataset, layout: Feature
 # %% ../../../nbs/observer/digester/pretraining.ipynb #pretrain
 def pretrain_observer(
     observer: ObserverNetwork,  # changed in place; from now on it reads features as `dataset`'s
-    dataset: ObserverDataset,
+    dataset: ObserverDataset,  # the sequences to learn from
     *,
     val_dataset: ObserverDataset | None = None,  # None holds out `val_frac` of `dataset`
-    epochs: int = 300,
-    lr: float = 1e-3,
-    batch_size: int = 32,
-    val_frac: float = 0.2,
+    epochs: int = 300,  # the number of passes over the data
+    lr: float = 1e-3,  # the learning rate
+    batch_size: int = 32,  # the sequences in each optimiser step
+    val_frac: float = 0.2,  # the share of the sequences that is held out
     burnin: int = 0,  # first rows of each sequence that are not scored
     noise_std: Any = None,  # per sensor, in its unit; added afresh to each batch
     weight_decay: float = 0.0,  # the share that weights shrink by in a step, over `lr`
-    restore_best: bool = True,
+    restore_best: bool = True,  # end with the weights that validated best
     patience: int | None = None,  # stop after this many epochs without a better validation loss
-    seed: int | None = 0,
-    verbose: bool = False,
-    loss: str = "log",
-    gaps: bool = True,
+    seed: int | None = 0,  # of all that is drawn; None follows torch's global generator
+    verbose: bool = False,  # whether to show the progress
+    loss: str = "log",  # "log" for about the relative errors, or "scaled_mse"
+    gaps: bool = True,  # let sensors drop out at random during training
 ) -> PretrainResult:
     "Train `observer` on sequences whose states are known."
     seed, layout = shared_seed(seed, observer.gain.device), dataset.layout

@@ -30,10 +30,10 @@ def nrmse(estimate: ArrayLike, truth: ArrayLike) -> np.ndarray:
 class Score:
     """How well a set of series was estimated. Errors are fractions, not percent."""
 
-    overall: float  # median NRMSE
+    overall: float  # the median NRMSE over the states, averaged over the series
     transient: float  # the same, on the two days after each change of feed
     steady: float  # and on the other rows
-    by_mode: dict[str, float]
+    by_mode: dict[str, float]  # `overall` for each operating mode
     by_state: dict[str, float]  # NRMSE, averaged over the series
     ph_rms: float  # error of the pH that the estimated states imply
     cation_rms: float  # error of S_cation in kmol/m³, which could otherwise absorb that of the pH
@@ -41,13 +41,13 @@ class Score:
 
 
 def score(
-    series: DigesterSeries,
+    series: DigesterSeries,  # the series that were estimated
     states: ArrayLike,  # [N, T, 41], the estimates
-    std: ArrayLike | None = None,  # [N, T, 41], their error bars
+    std: ArrayLike | None = None,  # [N, T, 41], their error bars; None gives no coverage
     skip: int = 48,  # rows left out at the start, while an estimator finds its feet
-    system: System | None = None,  # the plant, for the pH; adm1("pyadm1ode")
+    system: System | None = None,  # a digester from `adm1`; None is adm1("pyadm1ode")
 ) -> Score:
-    """Score estimates of `series`."""
+    """The errors of estimates of `series`, against its true states."""
     for name, given in (("states", states), ("std", std)):
         if given is not None and np.shape(given) != series.states.shape:
             raise ValueError(f"{name} must have shape {series.states.shape}, got {np.shape(given)}")
@@ -87,14 +87,20 @@ def medoid(
     return rows[np.argmin(_rms((rows - np.median(rows, axis=0)) / (scale + 1e-12), 1))]
 
 
-def do_nothing(train: DigesterSeries, series: DigesterSeries) -> np.ndarray:
-    """The typical first state of `train`, at every row of `series`."""
+def do_nothing(
+    train: DigesterSeries,  # the series that the typical state is taken from
+    series: DigesterSeries,  # the series to estimate
+) -> np.ndarray:
+    """The typical first state of `train`, at every row of `series`: [N, T, 41]."""
     scale = _rms(train.states.reshape(-1, len(STATE_NAMES)), 0)
     return np.broadcast_to(medoid(train.states[:, 0], scale), series.states.shape)
 
 
-def nominal_model(series: DigesterSeries, system: System | None = None) -> np.ndarray:
-    """The plant without hidden kinetics, driven by the logged feed of `series`."""
+def nominal_model(
+    series: DigesterSeries,  # the series to estimate
+    system: System | None = None,  # a digester from `adm1`; None is adm1("pyadm1ode")
+) -> np.ndarray:
+    """The states [N, T, 41] of the plant without hidden kinetics, under the logged feed."""
     system = adm1("pyadm1ode") if system is None else system
     x0 = np.tile(operating_point(system), (len(series), 1))
     return system.simulate(x0, series.noisy_feed, dt=DT, rtol=1e-4)

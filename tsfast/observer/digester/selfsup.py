@@ -150,21 +150,26 @@ def _adapt(
 # %% ../../../nbs/observer/digester/selfsup.ipynb #selfsup
 @dataclass
 class SelfSupPretrainResult:
+    "What `pretrain_observer_selfsup` did."
+
     history: dict[str, list[float]]  # "train" and "val": before training, then after each epoch
-    train_idx: np.ndarray
-    val_idx: np.ndarray
+    train_idx: np.ndarray  # the sequences that were trained on
+    val_idx: np.ndarray  # those that were held out
 
 
 def pretrain_observer_selfsup(
-    observer: Observer,
-    dataset: Logs,
+    observer: Observer,  # a `LearnedObserver` or its network; changed in place
+    dataset: Logs,  # a `MeasurementDataset`, or records of one length and sample time
+    # the plant and its sensors; None: those of a `LearnedObserver`
     obs_model: TorchObservationModel | None = None,
     *,
-    epochs: int = 200,
-    batch_size: int = 8,
-    val_frac: float = 0.2,
-    verbose: bool = False,
-    **options: Any,  # from LOSS and TRAINING
+    epochs: int = 200,  # the number of passes over the data
+    batch_size: int = 8,  # the sequences in each optimiser step
+    val_frac: float = 0.2,  # the share of the sequences that is held out
+    verbose: bool = False,  # whether to show the progress
+    # lambda_meas, lambda_phys, lambda_anchor and res_clip of the loss; lr, grad_clip, seed, force
+    # and all_weights of the training
+    **options: Any,
 ) -> SelfSupPretrainResult:
     "Train `observer` on logs without states."
     data, device = _read(observer, dataset, obs_model), unpack(observer, obs_model)[0].gain.device
@@ -177,18 +182,18 @@ def pretrain_observer_selfsup(
 
 # %% ../../../nbs/observer/digester/selfsup.ipynb #sim2real
 def pretrain_observer_sim2real(
-    observer: ObserverNetwork,
-    sim_dataset: ObserverDataset,
-    real_dataset: Logs,
-    obs_model: TorchObservationModel,
+    observer: ObserverNetwork,  # changed in place
+    sim_dataset: ObserverDataset,  # simulated sequences, with their states
+    real_dataset: Logs,  # a `MeasurementDataset`, or records of one length and sample time
+    obs_model: TorchObservationModel,  # the plant and its sensors
     *,
-    sup_epochs: int = 300,
-    selfsup_epochs: int = 200,
+    sup_epochs: int = 300,  # passes over the simulated sequences
+    selfsup_epochs: int = 200,  # passes over the plant's logs
     sup_kwargs: Mapping[str, Any] | None = None,  # for `pretrain_observer`
     selfsup_kwargs: Mapping[str, Any] | None = None,  # for `pretrain_observer_selfsup`
-    verbose: bool = False,
+    verbose: bool = False,  # whether to show the progress
 ) -> tuple[PretrainResult, SelfSupPretrainResult]:
-    "Train on the simulator, then adapt to the plant's history."
+    "Train on the simulator, then adapt to the plant's history. Returns the result of each."
     real = _dataset(real_dataset, obs_model, sim_dataset.layout)
     options: dict[str, Any] = {"epochs": sup_epochs, "verbose": verbose, **(sup_kwargs or {})}
     first = pretrain_observer(observer, sim_dataset, **options)
@@ -197,17 +202,18 @@ def pretrain_observer_sim2real(
 
 # %% ../../../nbs/observer/digester/selfsup.ipynb #finetune
 def finetune_observer(
-    observer: Observer,
-    features: Record | ArrayLike,  # the window; or [T, F] standardised, with the next three
+    observer: Observer,  # a `LearnedObserver` or its network; changed in place
+    features: Record | ArrayLike,  # the window: a `Record`, or standardised [T, sensor + feed]
+    # the plant and its sensors; None: those of a `LearnedObserver`
     obs_model: TorchObservationModel | None = None,
-    measurements: Any = None,  # [T, C], in the sensors' units; NaN where missing
-    dt_days: float | None = None,
+    measurements: Any = None,  # [T, sensor], NaN where missing; None with a `Record`
+    dt_days: float | None = None,  # the sample time, in days; None with a `Record`
     *,
-    epochs: int = 50,
-    params: Adm1TorchParams | None = None,  # by default `obs_model`'s, at a Record's feed
-    memory: Memory | None = None,  # the network's, just before the window
-    verbose: bool = False,
-    **options: Any,  # from LOSS and TRAINING
+    epochs: int = 50,  # the number of passes over the data
+    params: Adm1TorchParams | None = None,  # the physics; None: `obs_model`'s, at a Record's feed
+    memory: Memory | None = None,  # the network's, just before the window; None starts afresh
+    verbose: bool = False,  # whether to show the progress
+    **options: Any,  # as for `pretrain_observer_selfsup`
 ) -> dict[str, list[float]]:
     "Adapt to one window. Returns `loss`, `meas` and `phys` as each epoch found them."
     if isinstance(features, Record):

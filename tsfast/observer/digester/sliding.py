@@ -86,22 +86,25 @@ class SlidingWindowObserver(LearnedObserver):
 
     def __init__(
         self,
-        observer: Observer,  # pre-trained
-        obs_model: TorchObservationModel | None = None,  # its channels are the measurements
-        feat_mean: ArrayLike | None = None,  # by default those of the observer's training
-        feat_std: ArrayLike | None = None,
+        observer: Observer,  # a trained `LearnedObserver` or network
+        # the plant and its sensors; None: those of a `LearnedObserver`
+        obs_model: TorchObservationModel | None = None,
+        # [sensor + feed], to standardise by; None: as in training
+        feat_mean: ArrayLike | None = None,
+        feat_std: ArrayLike | None = None,  # likewise
         *,
-        window_hours: float = 48.0,
-        dt_hours: float = 1.0,
-        finetune_every: int = 0,  # in samples; 0 never fine-tunes
-        finetune_epochs: int = 30,
-        finetune_lr: float = 1e-4,
+        window_hours: float = 48.0,  # how much of the past it fine-tunes on
+        dt_hours: float = 1.0,  # the sample time, in hours
+        finetune_every: int = 0,  # samples between two fine-tunings; 0 never fine-tunes
+        finetune_epochs: int = 30,  # optimiser steps in each
+        finetune_lr: float = 1e-4,  # their learning rate
         finetune_kwargs: Mapping[str, Any] | None = None,  # for `finetune_observer`
-        min_steps: int | None = None,  # samples before the first fine-tuning; half the window
-        mc_samples: int = 1,
+        min_steps: int | None = None,  # samples before the first one; None is half the window
+        mc_samples: int = 1,  # dropout passes, whose scatter widens `std`
         feed_aware: bool = True,  # the physics gets the window's own feed
-        nominal_feed_sum: float | None = None,  # the total feed at which the params' q_ad holds
-        seed: int | None = None,  # of the dropout
+        # the total feed in t/d at which the params' `q_ad` holds; None takes the feeds as they are
+        nominal_feed_sum: float | None = None,
+        seed: int | None = None,  # of all that is drawn; None follows torch's global generator
     ) -> None:
         network, self.obs_model, layout = unpack(observer, obs_model)
         check_sample_time(observer, dt := positive("dt_hours", dt_hours) / 24)
@@ -147,12 +150,22 @@ class SlidingWindowObserver(LearnedObserver):
             return advanced, False
         return (*self._finetune(window), flags), True
 
-    def step(self, measurement: Any, feed: Any = None, dt: Any = None) -> OnlineEstimate:
+    def step(
+        self,
+        measurement: Any,  # [sensor], or a dict by name; NaN or absent where there is no reading
+        feed: Any = None,  # [feed] in t/d, or a dict by name; it acts from now on
+        dt: Any = None,  # the days since the last sample; if given, it must be the observer's own
+    ) -> OnlineEstimate:
         "Take one sample, fine-tune if it is time, and estimate the state."
         return super().step(measurement, feed, dt)
 
-    def run(self, measurements: Any, feeds: Any = None, dt: Any = None) -> Estimates:
-        "`step` through a `Record`, or a log of shape [time, channel]."
+    def run(
+        self,
+        measurements: Any,  # a `Record`; or readings [time, sensor], NaN where there is none
+        feeds: Any = None,  # [time, feed] in t/d; None with a `Record`
+        dt: Any = None,  # the days before each row; if given, it must be the observer's own
+    ) -> Estimates:
+        "`step` through a log, after the samples so far. Returns an estimate for each row."
         return super().run(measurements, feeds, dt)
 
     def _with_dropout(self, window: Window, state: Any, std: Any) -> tuple[Any, Any]:

@@ -27,8 +27,8 @@ from ...systems.digester.coordinates import headspace
 class Adm1TorchParams:
     """A digester and its feed."""
 
-    system: System
-    feed: Any = None  # [..., n_inputs] or by name, in t/d; by default the nominal feed
+    system: System  # a digester from `adm1`
+    feed: Any = None  # [..., input] or a dict by name, in t/d; None is the nominal feed
 
     def __post_init__(self) -> None:
         plant = self.system
@@ -46,7 +46,12 @@ class Adm1TorchParams:
             raise ValueError(f"feed must not be negative, got {self.feed.min():g}")
 
     @classmethod
-    def from_adm1(cls, adm1: System, feed: Any = None) -> Self:
+    def from_adm1(
+        cls,
+        adm1: System,  # a digester from `adm1`
+        feed: Any = None,  # [..., input] or a dict by name, in t/d; None is the nominal feed
+    ) -> Self:
+        "The same as the constructor."
         return cls(adm1, feed)
 
     @property
@@ -57,7 +62,10 @@ class Adm1TorchParams:
         washed_out = plant.rhs(water, self.feed) - plant.rhs(water + tracer, self.feed)
         return plant.params["V_liq"] * washed_out[..., inert]
 
-    def with_q_ad(self, q_ad: ArrayLike) -> Self:
+    def with_q_ad(
+        self,
+        q_ad: ArrayLike,  # the new inflow in m³/d, a number or [...]
+    ) -> Self:
         """A copy with more or less of the same mix."""
         if not (now := self.q_ad).all():
             raise ValueError("a feed of 0 has no mix to scale; give these params a feed")
@@ -72,11 +80,11 @@ class Adm1TorchParams:
 
 # %% ../../../nbs/observer/digester/torch_model.ipynb #gas
 def quasi_steady_gas(
-    x: Tensor,  # [..., 37 or 41]; only the liquid states are read
+    x: Tensor,  # states [..., 37 or 41]; only the liquid ones are read
     params: Mapping[str, float],  # the digester's `params`
     n_iter: int = 25,  # Newton steps
 ) -> tuple[Tensor, Tensor]:
-    """The four settled pressures [..., 4], and Q_gas, Q_ch4 and Q_co2 [..., 3]."""
+    """The four settled pressures [..., 4] in bar, and Q_gas, Q_ch4 and Q_co2 [..., 3] in m³/d."""
     gain, back, P0 = headspace(params)
     h2, ch4, co2, hco3 = (x[..., STATE_NAMES.index(f"S_{k}")] for k in (*GAS_COD, "hco3_ion"))
     dissolved = torch.stack([h2, ch4, (co2 - hco3).clamp(min=0)], -1)
@@ -105,8 +113,9 @@ class TorchObservationModel:
     """States to sensor readings, differentiably."""
 
     channel_names: Sequence[str]  # from Q_gas, Q_ch4, Q_co2, pH, TS, VFA and TAC
-    noise_std: Sequence[float]  # one per channel, in its unit
-    params: Adm1TorchParams
+    noise_std: Sequence[float]  # the std of each channel's noise, in its unit
+    params: Adm1TorchParams  # the digester and its feed
+    # take the gas flows from the liquid states alone
     quasi_steady_gas: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -118,11 +127,11 @@ class TorchObservationModel:
     @classmethod
     def from_adm1(
         cls,
-        adm1: System,
-        channels: Mapping[str, float] | Iterable[tuple[str, float]],  # with their noise
+        adm1: System,  # a digester from `adm1`
+        channels: Mapping[str, float] | Iterable[tuple[str, float]],  # sensor -> its noise's std
         *,
-        quasi_steady_gas: bool = False,
-        feed: Any = None,  # as for `Adm1TorchParams`
+        quasi_steady_gas: bool = False,  # take the gas flows from the liquid states alone
+        feed: Any = None,  # [..., input] or a dict by name, in t/d; None is the nominal feed
     ) -> Self:
         """The sensors `channels` on a digester."""
         noise, params = dict(channels), Adm1TorchParams(adm1, feed)
@@ -133,8 +142,11 @@ class TorchObservationModel:
         """The noise by channel, as the general estimators take it."""
         return dict(zip(self.channel_names, self.noise_std, strict=True))
 
-    def predict(self, x: Tensor) -> Tensor:
-        """The readings without noise, [..., n_channels]."""
+    def predict(
+        self,
+        x: Tensor,  # states [..., 41]
+    ) -> Tensor:
+        """The readings without noise, [..., sensor]."""
         system = self.params.system
         y = system.observe(x)
         if self.quasi_steady_gas:

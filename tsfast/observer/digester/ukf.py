@@ -19,14 +19,15 @@ from ...systems.system import System
 
 # %% ../../../nbs/observer/digester/ukf.ipynb #build
 def build_ukf(
-    plant: System,  # from `adm1()`
-    feed: ArrayLike | None = None,  # its usual feed in t/d, if `adm1` was not given it
+    plant: System,  # a digester from `adm1`
+    feed: ArrayLike | None = None,  # its usual t/d of each substrate, if `adm1` was not given it
     *,
-    dt: float = DT,  # days
-    sensors: Sequence[str] | Mapping[str, float] = SENSORS,  # names, or name -> noise
+    dt: float = DT,  # the usual sample time, in days
+    # names, or name -> the std of its noise
+    sensors: Sequence[str] | Mapping[str, float] = SENSORS,
     **options: Any,  # any other argument of `UnscentedKalmanFilter`
 ) -> UnscentedKalmanFilter:
-    """A filter for `plant`."""
+    """An unscented filter for `plant`, with the usual noises and limits of its sensors."""
     if not (isinstance(plant, System) and "V_liq" in plant.params):
         raise ValueError("plant must come from adm1(); for other systems use UnscentedKalmanFilter")
     if feed is not None:

@@ -37,8 +37,9 @@ _CHECKS: dict[str, Callable[[str, float], Any]] = {
 class Allowance:
     """The slow errors that a filter reckons with."""
 
-    entries: Sequence[tuple[str, str]] = ()  # (kind, name), as in the table
-    std: Any = ()  # the size of each entry, or one for all
+    # (kind, name); the kinds are "constant", "input", "sensor" and "rate"
+    entries: Sequence[tuple[str, str]] = ()
+    std: Any = ()  # of each entry, or of all: a share of a constant or input, else in its unit
     time: Any = ()  # how long each entry keeps its value, in the system's unit, or one for all
     dormant: Any = False  # whether each entry waits for evidence, or one answer for all
     mean: Any = 0.0  # the value that each entry wanders around, or one for all
@@ -70,7 +71,7 @@ class Allowance:
         system: System,
         sensors: Collection[str],  # the names of the filter's sensors
     ) -> None:
-        """Refuse an entry that names nothing in `system` or `sensors`."""
+        """Internal: refuse an entry that names nothing in `system` or `sensors`."""
         known_names("the allowance's floor", self.floor, system.state_names + system.output_names)
         names = system.constant_names, system.input_names, sensors, system.state_names
         for kind, known in zip(KINDS, names, strict=True):
@@ -78,7 +79,7 @@ class Allowance:
             known_names(f"the allowance for a {kind}", given, known)
 
     def to_json(self) -> dict[str, Any]:
-        """Plain data, from which `Allowance(**data)` is made again."""
+        """Internal: plain data, from which `Allowance(**data)` is made again."""
         return asdict(self)
 
 # %% ../../../nbs/observer/filters/allowance.ipynb #leverage

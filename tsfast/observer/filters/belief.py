@@ -131,7 +131,7 @@ class Belief(Live):
         return _machine(self, blind)
 
     def with_slack(self, prior: Gaussian) -> Gaussian:
-        """`prior` as a belief about all of z."""
+        """Internal: `prior` as a belief about all of z."""
         if len(prior.mean) == self.model.size:
             return prior
         mean, root = slack_prior(self.allowance)
@@ -149,7 +149,7 @@ class Belief(Live):
         self,
         beliefs: np.ndarray,  # [count, 1 + size, size], each a mean above its root
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The states and then the tracked parameters of each belief, and their stds."""
+        """Internal: the states and then the tracked parameters of each belief, and their stds."""
         return _describe(self, beliefs)
 
     @property
@@ -160,17 +160,17 @@ class Belief(Live):
 
     @property
     def state(self) -> np.ndarray:
-        """The estimated state."""
+        """The present estimate of the state, [state]."""
         return self._centre()[: self.model.n]
 
     @property
     def params(self) -> dict[str, float]:
-        """The estimates of the tracked parameters."""
+        """The present estimates of the tracked parameters, by name."""
         return self._tracked(self._centre())
 
     @property
     def params_std(self) -> dict[str, float]:
-        """Their standard deviations."""
+        """The standard deviations of `params`."""
         (values, stds), odds = self.describe(self.memory.beliefs), np.exp(self.memory.log_odds)
         squares = odds @ (stds**2 + (values - self._centre()) ** 2) / odds.sum()
         return self._tracked(squares**0.5 * self.memory.widening)

@@ -20,8 +20,8 @@ class ExtendedKalmanFilter(KalmanFilter):
     def __init__(
         self,
         system: System,  # the plant's equations
-        dt: float,  # the usual sample time
-        noise_std: Mapping[str, float],  # sensor (output, state or expression) -> its noise
+        dt: float,  # the usual sample time, in the system's unit of time
+        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
         *,
         iterations: int = 10,  # the most passes of an update; 1 is the plain extended filter
         **settings: Any,  # x0, P0, Q, track and the other settings of `KalmanFilter`

@@ -161,14 +161,16 @@ def _report(kf: KalmanFilter, trial: Trial, n_rows: int) -> Report:
 # %% ../../../nbs/observer/filters/fit.ipynb #fit
 def fit_filter(
     system: System,  # the plant's equations
-    records: Record | Sequence[Record],  # logs, even or not, with gaps, and with any references
-    noise_std: Mapping[str, float] | None = None,  # a first guess for each sensor in the records
-    hold: str = "zoh",  # "foh" where the inputs are samples of a smooth signal
+    records: Record | Sequence[Record],  # logs, even or not; their `x` are reference states
+    # sensor -> a first guess of its noise's std; None guesses it for each channel with readings
+    noise_std: Mapping[str, float] | None = None,
+    hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
     *,
     extended: bool = False,  # an `ExtendedKalmanFilter` in place of the unscented one
     steps: int = 500,  # the most trials; the search usually ends sooner
-    show_bar: bool = True,  # whether to count the trials on screen
-    **settings: Any,  # of the filter, such as x0, P0 or track; Q and allowance are first guesses
+    show_bar: bool = True,  # whether to show the progress
+    # of `KalmanFilter`, such as x0, P0 or track; Q and allowance are first guesses
+    **settings: Any,
 ) -> KalmanFilter:
     """A Kalman filter tuned on `records`. Its `report` says what was found."""
     if not isinstance(system, System):

@@ -43,16 +43,17 @@ from ...systems.system import System
 class EstimationStep:
     """What one `update` found. The dicts go by sensor."""
 
-    t: float | None
-    state: np.ndarray
-    std: np.ndarray
+    t: float | None  # the time that was given, if any
+    state: np.ndarray  # [state], in the system's order and units
+    std: np.ndarray  # [state], the standard deviation of its error
+    # the covariance of the states and tracked parameters, in the filter's coordinates
     P: np.ndarray
     y_pred: dict[str, float]  # what the filter expected to read
-    y_std: dict[str, float]  # and how closely, noise included
+    y_std: dict[str, float]  # the standard deviation of that, noise included
     innovation: dict[str, float]  # reading less expectation
     nis: float  # normalised innovation squared; about len(active_channels) if all is well
     active_channels: tuple[str, ...]  # the readings that were used
-    flags: Flags
+    flags: Flags  # what was amiss at this sample: kind -> channels
 
 # %% ../../../nbs/observer/filters/kalman.ipynb #manual
 def _predict(kf: Belief, gap: float, u: np.ndarray, u_next: np.ndarray) -> bool:
@@ -92,17 +93,17 @@ class Manual(Belief):
 
     def predict(
         self,
-        dt: float | None = None,  # by default the sample time
-        u: Any = None,  # [input]
-        u_next: Any = None,  # the input at the end, if it goes there along a line
+        dt: float | None = None,  # how far, in the system's unit of time; None is the sample time
+        u: Any = None,  # [input], or a dict by name; None without inputs
+        u_next: Any = None,  # the input at the step's end, reached along a line; None holds `u`
     ) -> bool:
-        """Move on by `dt`. False if the solver failed and nothing moved."""
+        """Move on by `dt`, without a reading. False if the solver failed and nothing moved."""
         u, u_next = (self.screen.inputs(v) for v in (u, u if u_next is None else u_next))
         return _predict(self, self.dt if dt is None else positive("dt", dt), u, u_next)
 
     def update(
         self,
-        y: Any,  # [sensor], or a dict by name
+        y: Any,  # [sensor], or a dict by name; NaN or absent where there is no reading
         t: float | None = None,  # when they were true, which must be now; the first sets the clock
         u: Any = None,  # [input]; needed if an output reads it
     ) -> EstimationStep:
@@ -111,8 +112,8 @@ class Manual(Belief):
 
     def reset(
         self,
-        x0: Any = None,  # [state]
-        P0: Any = None,  # its covariance
+        x0: Any = None,  # the first state, [state] or a dict by name; None keeps the last start
+        P0: Any = None,  # its covariance, as for the constructor
     ) -> None:
         """Start afresh; from now on at `x0` with the covariance `P0`, if either is given."""
         if x0 is not None or P0 is not None:
@@ -122,7 +123,8 @@ class Manual(Belief):
 
     def start_from(
         self,
-        *ensembles: tuple[Any, Any],  # states [count, state], and parameters by name or None
+        # each is states [count, state], and {parameter: [count]} or None
+        *ensembles: tuple[Any, Any],
     ) -> None:
         """Start afresh from samples. Several ensembles are followed side by side until the
         readings single one out. Give the broadest last: a lost filter falls back on it."""
@@ -140,25 +142,27 @@ class KalmanFilter(Manual):
     def __init__(
         self,
         system: System,  # the plant's equations
-        dt: float,  # the usual sample time
-        noise_std: Mapping[str, float],  # sensor (output, state or expression) -> its noise
+        dt: float,  # the usual sample time, in the system's unit of time
+        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
         *,
-        x0: Any = None,  # by default where the scenarios start, or the middle of the ranges
-        P0: Any = None,  # covariance at the start
-        Q: Any = None,  # covariance of the process noise, per unit of time
-        track: Mapping[str, tuple[float, float]] | None = None,  # parameter -> its likely range
-        allowance: Allowance | None = None,  # what may be wrong; the usual, unless Q is given
-        expressions: Expressions | None = None,  # sensor -> function of the outputs and states
-        occasional: Collection[str] = (),  # sensors, such as a lab, that are not flagged as missing
-        input_std: Mapping[str, float] | None = None,  # noise of the logged inputs
-        relative_noise: Mapping[str, float] | None = None,  # further noise, as a share of a value
-        hold: str = "zoh",  # or "foh"
+        x0: Any = None,  # [state] or a dict; None: where scenarios start, or amid the ranges
+        P0: Any = None,  # its covariance: one variance, a dict or vector of them, or a matrix
+        Q: Any = None,  # of the process noise per unit of time, likewise; None adds very little
+        track: Mapping[str, tuple[float, float]] | None = None,  # parameter to learn -> its range
+        allowance: Allowance | None = None,  # what may be wrong; None: the usual, or none with Q
+        expressions: Expressions | None = None,  # new sensor -> function of outputs and states
+        occasional: Collection[str] = (),  # sensors that are read now and then, such as a lab
+        input_std: Mapping[str, float] | None = None,  # input -> the std of its noise, in its unit
+        # channel -> further noise, as a share of its value
+        relative_noise: Mapping[str, float] | None = None,
+        hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
         gate: float | None = 5.0,  # a reading this many σ off is an outlier; None trusts all
-        sensor_limits: Limits | None = None,  # a reading outside them is set aside
-        look_back: float | None = None,  # how late a sample may be; 10,000 samples or ten days
-        solver: Mapping[str, Any] | None = None,  # settings of `System.simulate`, such as rtol
-        recovery: Mapping[str, Any] | None = None,  # settings of `Recovery`
-        seed: int | None = 0,  # of the sample of the system's scenarios, if it declares any
+        sensor_limits: Limits | None = None,  # sensor -> (low, high); others are set aside
+        # how late a sample may be; None: 10,000 samples, or ten days if that is more
+        look_back: float | None = None,
+        solver: Mapping[str, Any] | None = None,  # rtol, atol, method or max_steps of `simulate`
+        recovery: Mapping[str, Any] | None = None,  # for a lost filter: scatter, limits, max_spread
+        seed: int | None = 0,  # of the draws from the system's scenarios, if it has any
     ) -> None:
         system = with_sensors(system, noise_std, expressions)
         noises = {"input_std": input_std, "relative_noise": relative_noise}
@@ -189,9 +193,9 @@ class KalmanFilter(Manual):
 
     def smooth(
         self,
-        y: Any,  # a `Record`, even or not; or readings [time, sensor]
-        u: Any = None,  # [time, input]
-        dt: Any = None,  # the time before each row, one number or [time], where it is not the usual
+        y: Any,  # a `Record`, even or not; or readings [time, sensor], NaN where there is none
+        u: Any = None,  # [time, input]; None with a `Record`, or where there are no inputs
+        dt: Any = None,  # the time before each row, one number or [time]; None is the usual one
     ) -> Smoothed:
         """The states given the whole of a log, from a fresh start. The filter is left as it was."""
         return smooth_from(self, self.fresh(), *self.checked_log(y, u, dt))

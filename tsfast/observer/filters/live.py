@@ -99,7 +99,7 @@ class Compiled(Pooled):
         gaps: np.ndarray,
         beliefs: bool = True,  # whether to keep the beliefs, which take time × size² numbers
     ) -> tuple[Stream, Tape]:
-        """What `run` would do from `stream`, with all that the filter went through."""
+        """Internal: what `run` would do from `stream`, with all that the filter went through."""
         history, y, _ = self.screen.sift(stream.history, y)
         memory, tape = self._follow_log(stream.memory, y, u, gaps, notes=True, beliefs=beliefs)
         present = np.array([tape.state[-1], tape.std[-1]]) if len(y) else stream.present
@@ -211,9 +211,9 @@ class Live(Compiled):
         self,
         measurement: Any,  # [sensor], or a dict by name; NaN or absent where there is no reading
         u: Any = None,  # [input], or a dict by name; it acts from now on
-        dt: float | None = None,  # the time since the last sample, where it is not the usual one
+        dt: float | None = None,  # the time since the last sample; None is the usual one
     ) -> OnlineEstimate:
-        "Estimate the state at this sample."
+        "Take one sample, and estimate the state at it."
         return _quick_step(self, measurement, u, dt) or super().step(measurement, u, dt)
 
 # %% ../../../nbs/observer/filters/live.ipynb #quick

@@ -28,10 +28,10 @@ class Smoothed(Estimates):
     """The estimates of a log in hindsight."""
 
     params: dict[str, np.ndarray]  # the tracked parameters, each [time]
-    params_std: dict[str, np.ndarray]
+    params_std: dict[str, np.ndarray]  # their standard deviations
     slack: dict[tuple[str, str], np.ndarray] = field(repr=False)  # the allowance's entries, [time]
-    z: np.ndarray = field(repr=False)  # [time, n_states], the states in the filter's coordinates
-    z_std: np.ndarray = field(repr=False)
+    z: np.ndarray = field(repr=False)  # [time, state], the states in the filter's coordinates
+    z_std: np.ndarray = field(repr=False)  # their standard deviations
 
     def __getitem__(self, k: Any) -> Any:
         if isinstance(k, int | np.integer):

@@ -22,13 +22,14 @@ class UnscentedKalmanFilter(KalmanFilter):
     def __init__(
         self,
         system: System,  # the plant's equations
-        dt: float,  # the usual sample time
-        noise_std: Mapping[str, float],  # sensor (output, state or expression) -> its noise
+        dt: float,  # the usual sample time, in the system's unit of time
+        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
         *,
-        alpha: float | None = None,  # by default the sigma points lie about 1.5 σ out
-        beta: float = 2.0,  # 2 is right for a Gaussian
-        kappa: float = 0.0,  # the points lie alpha √(n + kappa) σ out
-        second_order: bool | None = None,  # by default unless the system declares coordinates
+        alpha: float | None = None,  # scales the sigma points; None puts them about 1.5 σ out
+        beta: float = 2.0,  # the central point's extra weight in a covariance; 2 suits a Gaussian
+        kappa: float = 0.0,  # the points lie alpha √(n + kappa) σ out, for n unknowns
+        # let curvature move the mean; None: unless the system declares coordinates
+        second_order: bool | None = None,
         **settings: Any,  # x0, P0, Q, track and the other settings of `KalmanFilter`
     ) -> None:
         super().__init__(system, dt, noise_std, **settings)

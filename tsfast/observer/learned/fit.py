@@ -167,30 +167,32 @@ def _untrained(
 
 # %% ../../../nbs/observer/learned/fit.ipynb #function
 def fit_observer(
-    system: System,  # in continuous or discrete time
-    dt: float,  # the sample time
-    noise_std: Mapping[str, float],  # the outputs or states that are measured, and their noise
+    system: System,  # the plant's equations
+    dt: float,  # the one sample time that it serves, in the system's unit of time
+    noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
     *,
-    hold: str = "zoh",  # how the input goes between samples; "foh" joins them with lines
-    vary: Mapping[str, tuple[float, float]] | None = None,  # ranges of uncertain parameters
-    seed: int | None = None,  # of the scenarios and the training
-    scenarios: Scenarios | None = None,  # (n, rng) -> (x0, u, params); default: the system's
-    input_std: Mapping[str, float] | None = None,  # noise of inputs that are measured too
-    relative_noise: Mapping[str, float] | None = None,  # further noise, as a share of a value
-    expressions: Expressions | None = None,  # further sensors: name -> function of the outputs
+    hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
+    vary: Mapping[str, tuple[float, float]] | None = None,  # uncertain parameter -> its range
+    seed: int | None = None,  # of all that is drawn; None follows torch's global generator
+    # (n, rng) -> (x0, u, params); None: the system's, or else random runs in its working ranges
+    scenarios: Scenarios | None = None,
+    input_std: Mapping[str, float] | None = None,  # input -> the std of its noise, in its unit
+    # channel -> further noise, as a share of its value
+    relative_noise: Mapping[str, float] | None = None,
+    expressions: Expressions | None = None,  # new sensor -> function of outputs and states
     occasional: Collection[str] = (),  # sensors that are read now and then, such as a lab
     focus: Sequence[str] = (),  # states whose errors count extra
     mismatch: float = 0.3,  # the share of training runs with a drifting channel or other constants
     jumps: float = 0.1,  # the share of training runs with a jump that nothing explains
-    n_scenarios: int | None = None,  # None: up to 4096, as memory allows
-    n_samples: int | None = None,  # per scenario; None: its own, or from the time constants
-    hidden_size: int = 64,  # of the GRU; the head is twice as wide
+    n_scenarios: int | None = None,  # runs to simulate; None: up to 4096, as memory allows
+    n_samples: int | None = None,  # rows in a run; None: as the scenarios give, or 128 to 4096
+    hidden_size: int = 64,  # the units of the GRU; the head is twice as wide
     stride: int | None = None,  # samples per step of the GRU; None: from the sensors' pace
     dtype: torch.dtype = torch.float32,  # of the weights
-    steps: int = 2000,  # of the optimiser
-    device: torch.device | str | None = None,  # to train on
-    checkpoint: str | os.PathLike[str] | None = None,  # as in `Learner.fit`
-    show_bar: bool = True,  # of the progress
+    steps: int = 2000,  # the number of optimiser steps
+    device: torch.device | str | None = None,  # to train on; None is the CPU
+    checkpoint: str | os.PathLike[str] | None = None,  # a file to write and to resume from
+    show_bar: bool = True,  # whether to show the progress
 ) -> LearnedObserver:
     "Train a streaming observer for `system`. Its `report` is measured on fresh scenarios."
     system = with_sensors(system, noise_std, expressions)

@@ -125,7 +125,7 @@ def _reference(system: System, x_ref: np.ndarray, constants: Sequence[str] | Non
 
 # %% ../../../nbs/observer/learned/network.ipynb #network
 class ObserverNetwork(nn.Module):
-    "Maps standardised features [batch, time, n_features] to states [batch, time, n_states]."
+    "Maps standardised features [batch, time, feature] to states [batch, time, state]."
 
     gru: GRU
     sizes: dict[str, int]
@@ -146,19 +146,20 @@ class ObserverNetwork(nn.Module):
     def __init__(
         self,
         system: System,  # whose states it estimates
-        x_ref: ArrayLike,  # [n_states], about what the untrained network returns
-        n_features: int,  # sensors and inputs
-        hidden_size: int = 64,  # of the GRU
-        num_layers: int = 1,  # likewise
-        dropout: float = 0.0,  # between the GRU's layers and behind it
+        x_ref: ArrayLike,  # [state], about what the untrained network returns
+        n_features: int,  # the number of sensors and inputs together
+        hidden_size: int = 64,  # the units in each recurrent layer
+        num_layers: int = 1,  # the number of recurrent layers
+        dropout: float = 0.0,  # the share of units dropped between the GRU's layers and behind it
         *,
         stride: int = 1,  # samples per step of the GRU
-        width: int | None = None,  # of the head; by default `hidden_size`
-        n_averages: int = 0,  # in the bank
-        radians: ArrayLike = (),  # [n_features], in a unit of each, or 0; none if nothing turns
-        constants: Sequence[str] | None = None,  # to estimate; None: states only, and no suspicion
+        width: int | None = None,  # the units of the head; None is `hidden_size`
+        n_averages: int = 0,  # running means of each feature, over 2, 4, 8, ... steps of the GRU
+        radians: ArrayLike = (),  # [feature], the radians in a unit of each angle, and 0 for others
+        # parameters to estimate; None: the states only, and no faults
+        constants: Sequence[str] | None = None,
         dtype: torch.dtype = torch.float32,  # of the weights
-        seed: int | None = None,  # of their first values
+        seed: int | None = None,  # of the first weights; None follows torch's global generator
     ) -> None:
         super().__init__()
         sizes = {"n_features": n_features, "hidden_size": hidden_size, "num_layers": num_layers}
@@ -175,27 +176,33 @@ class ObserverNetwork(nn.Module):
         self.to(dtype)
 
     def weights(self) -> Weights:
+        "Internal: the parameters and buffers, by name."
         return dict(self.named_parameters()) | dict(self.named_buffers())
 
     def adjust(self, features: Tensor) -> Tensor:
+        "Internal: `features` with the gains that adaptation has found."
         return adjusted(self.weights(), features.to(self.zero))
 
     def coordinates(self, code: Tensor) -> Tensor:
-        "The system's leading coordinates, on the device of `code`. Float64 keeps all their digits."
+        "Internal: the system's leading coordinates, in the dtype and on the device of `code`."
         w = {k: self.get_buffer(k).to(code.device) for k in ("gain", "circular")}
         w |= {f"scaler.{k}": v.to(code.device) for k, v in self.scaler.named_buffers()}
         return offsets(w, code, self.n_code) + like(self.origin, code)
 
     def decode(self, code: Any) -> Any:
-        "The states that a `code` stands for, as a tensor or an array like it."
+        "Internal: the states that a `code` stands for, as a tensor or an array like it."
         z = self.coordinates(torch.as_tensor(code))
         return self.system.decode(z if isinstance(code, Tensor) else z.numpy())
 
-    def forward(self, u: Tensor) -> Tensor:
+    def forward(
+        self,
+        u: Tensor,  # standardised sensors and inputs, [batch, time, feature]; NaN where missing
+    ) -> Tensor:
+        "The states [batch, time, state], in physical units."
         return self.decode(self.read(u))
 
     def read(self, u: Tensor) -> Tensor:
-        "The code for whole sequences."
+        "Internal: the code for whole sequences."
         if u.ndim != 3 or u.shape[-1] != self.n_features or not u.numel():
             expected = f"[batch, time, {self.n_features}]"
             raise ValueError(f"features must have shape {expected}, got {list(u.shape)}")
@@ -207,6 +214,7 @@ class ObserverNetwork(nn.Module):
         memory: Memory | None = None,  # from the end of a block; None starts afresh
         rows: Tensor | None = None,  # the samples to read out; None for all
     ) -> Readout:
+        "Internal: all that the network reads out of whole sequences."
         (batch, length, _), gain = features.shape, self.gain
         memory = memory or Memory(*(gain.new_zeros(batch, k) for k in self.memory_sizes))
         rows = torch.arange(length, device=gain.device) if rows is None else rows

@@ -68,12 +68,12 @@ class LearnedObserver(Estimator):
 
     def __init__(
         self,
-        network: ObserverNetwork,  # trained
+        network: ObserverNetwork,  # a trained network
         scaler: Scaler,  # of the sensors and then the inputs, as in training
         screen: Screen,  # those sensors and inputs
-        dt: float,  # the sample time of its training
+        dt: float,  # the sample time of its training, in the system's unit of time
         report: Report | None = None,  # what its training measured
-        hold: str = "zoh",  # how the input went between the samples of its training
+        hold: str = "zoh",  # "zoh" or "foh", as in its training
     ) -> None:
         super().__init__(network.system.state_names, screen, dt)
         self.feature_names = (*self.sensor_names, *self.input_names)
@@ -97,7 +97,11 @@ class LearnedObserver(Estimator):
             k: (float(a), float(b)) for k, a, b in zip(self.feature_names, low, high, strict=True)
         }
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
+    def to(
+        self,
+        *args: Any,  # a device or a dtype, as for `torch.nn.Module.to`
+        **kwargs: Any,  # the same by name
+    ) -> Self:
         "Move the network to another device or dtype, for training. Streaming is quickest on a CPU."
         self.network.to(*args, **kwargs)
         return self
@@ -119,7 +123,7 @@ class LearnedObserver(Estimator):
 
     def adapt(
         self,
-        records: Record | Sequence[Record],  # logs of the plant, with any reference states
+        records: Record | Sequence[Record],  # the plant's logs; their `x` are reference states
     ) -> Self:
         "A fresh copy that corrects the channels which read wrong. Its `report` says what changed."
         logs, adapted = _logs(self, records), copy.deepcopy(self)
@@ -128,7 +132,7 @@ class LearnedObserver(Estimator):
         return adapted
 
     def network_memory(self, memory: np.ndarray) -> Memory:
-        "The network's part of memories [batch, size], from which its `sweep` can carry on."
+        "Internal: the network's part of memories [batch, size], for its `sweep` to carry on from."
         parts = torch.tensor(memory).to(self.network.gain).split(self.step_module.parts, -1)
         return Memory(*parts[: len(Memory._fields)])
 

@@ -119,7 +119,7 @@ class ObserverStep(nn.Module):
 
     def __init__(
         self,
-        network: ObserverNetwork,  # trained
+        network: ObserverNetwork,  # a trained network
         scaler: Scaler,  # of the sensors and then the inputs
         n_sensors: int,  # how many of those are sensors
     ) -> None:
@@ -131,18 +131,28 @@ class ObserverStep(nn.Module):
         self.memory_size = sum(self.parts)
         self.eval()
 
-    def initial_memory(self, batch: int = 1) -> Tensor:
+    def initial_memory(
+        self,
+        batch: int = 1,  # the number of plants that are followed side by side
+    ) -> Tensor:
+        "The memory before the first sample, [batch, memory_size]."
         return self.network.gain.new_zeros(batch, self.memory_size)
 
     def weights(self) -> Weights:
+        "Internal: those of the network and of the scaler, by name."
         return {**self.network.weights(), **dict(self.scaler.named_buffers("feature"))}
 
     def advance(self, w: Weights, y: Any, u: Any, memory: Any) -> Stepped:
-        "All that a step finds, for tensors or for vectors."
+        "Internal: all that a step finds, for tensors or for vectors."
         return _stepped(self, w, y, u, memory)
 
-    def forward(self, y: Tensor, u: Tensor, memory: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        "States come in the dtype of `y`; float64 keeps their digits."
+    def forward(
+        self,
+        y: Tensor,  # readings [batch, sensor], NaN where there is none; float64 keeps all digits
+        u: Tensor,  # inputs [batch, input]
+        memory: Tensor,  # from `initial_memory`, or from the last call
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        "The state, its std and the next memory. States come in the dtype of `y`."
         found, network = self.advance(self.weights(), y, u, memory), self.network
         state = network.system.decode(found.coordinates + like(network.origin, y))
         return state, found.std[..., : len(network.x_ref)], found.memory

@@ -110,19 +110,20 @@ class PinnSmoother:
 
     def __init__(
         self,
-        system: System,
-        noise_std: Mapping[str, float],  # the outputs or states that are measured, and their noise
-        x_prior: Any,  # a guess at the first state, which the system could really be in
-        x_scale: Any = None,  # one per state; also how far off `x_prior` may be
-        hidden_layers: Sequence[int] = (64, 64, 64),  # the network's widths
-        dropout: float = 0.0,  # for `estimate(mc_samples=...)`
+        system: System,  # the plant's equations
+        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
+        x_prior: Any,  # [state], a guess at the first state, which the system could really be in
+        # [state], each one's size and how far off `x_prior` may be; None: from the ranges
+        x_scale: Any = None,
+        hidden_layers: Sequence[int] = (64, 64, 64),  # the units in each hidden layer
+        dropout: float = 0.0,  # the share of units dropped, for `estimate(mc_samples=...)`
         lambda_phys: float = 300.0,  # the weight of the equations
         lambda_prior: float = 1.0,  # the weight of `x_prior`, and of the Kalman smoother's path
         *,
-        res_clip: float | None = 3.0,  # a residual beyond this counts linearly
-        device: torch.device | str | None = None,  # of the network
-        seed: int | None = None,  # of its first weights and its dropout
-        dtype: torch.dtype | None = None,  # float64 where the device has it
+        res_clip: float | None = 3.0,  # a residual beyond this counts linearly; None squares all
+        device: torch.device | str | None = None,  # to train on; None is the CPU
+        seed: int | None = None,  # of all that is drawn; None follows torch's global generator
+        dtype: torch.dtype | None = None,  # of the weights; None is float64 where the device has it
         **options: Any,  # of the `UnscentedKalmanFilter`, such as track and input_std
     ) -> None:
         self._screen = screen_for(
@@ -152,17 +153,18 @@ class PinnSmoother:
 
     def fit(
         self,
-        obs_times: ArrayLike,  # [time], rising
-        obs_values: Any,  # [time, channel] or a dict by channel; NaN where missing
+        obs_times: ArrayLike,  # [time], rising, in the system's unit
+        obs_values: Any,  # readings [time, sensor], or a dict by name; NaN where there is none
         t0: float,  # the time of `x_prior`
-        t1: float,  # beyond the readings, this gives a forecast
+        t1: float,  # the end of the window; beyond the readings, this gives a forecast
         n_collocation: int = 200,  # evenly spaced times at which the equations are checked
-        epochs: int = 100,  # optimiser steps
-        lr: float = 3e-3,  # their size
-        grad_clip: float | None = 1.0,  # the largest norm of a gradient
-        verbose: bool = False,  # show a progress bar
+        epochs: int = 100,  # the number of optimiser steps
+        lr: float = 3e-3,  # the learning rate
+        grad_clip: float | None = 1.0,  # the largest norm of a gradient; None sets no limit
+        verbose: bool = False,  # whether to show the progress
         *,
-        u: Any = None,  # a constant, a row per reading that is held, or a function of times
+        # the inputs: constant [input], held rows [time, input], or a function of times
+        u: Any = None,
     ) -> dict[str, list[float]]:
         """Fit the window from `t0` to `t1`. Returns each step's loss, data, phys and prior."""
         span = interval("(t0, t1)", (t0, t1))
@@ -173,19 +175,20 @@ class PinnSmoother:
 
     def update(
         self,
-        obs_times: ArrayLike,  # all readings of the new window, old and new
-        obs_values: Any,  # as for `fit`, like the other arguments
-        t1: float,  # the new end
+        obs_times: ArrayLike,  # [time], of all readings in the new window, old and new
+        obs_values: Any,  # readings [time, sensor], or a dict by name; NaN where there is none
+        t1: float,  # the new end of the window
         *,
-        window: float | None = None,  # start this long before `t1`, with what was known by then
-        n_collocation: int = 200,
-        epochs: int = 100,
-        lr: float = 3e-3,
-        grad_clip: float | None = 1.0,
-        verbose: bool = False,
+        window: float | None = None,  # start this long before `t1`; None keeps the old start
+        n_collocation: int = 200,  # evenly spaced times at which the equations are checked
+        epochs: int = 100,  # the number of optimiser steps
+        lr: float = 3e-3,  # the learning rate
+        grad_clip: float | None = 1.0,  # the largest norm of a gradient; None sets no limit
+        verbose: bool = False,  # whether to show the progress
+        # the inputs: constant [input], held rows [time, input], or a function of times
         u: Any = None,
     ) -> dict[str, list[float]]:
-        """Carry the fitted trajectory on to `t1`."""
+        """Carry the fitted trajectory on to `t1`. Returns the losses, as `fit` does."""
         (start, end), kalman = (old := self._fitted().path).window.span, old.kalman
         if window is not None and (start := max(start, t1 - positive("window", window))) > end:
             raise ValueError(f"the window starts at {start:g}, after the old end, {end:g}")
@@ -196,7 +199,7 @@ class PinnSmoother:
 
     def estimate(
         self,
-        times: ArrayLike,  # within the fitted window
+        times: ArrayLike,  # [time], within the fitted window
         mc_samples: int = 1,  # dropout passes, whose scatter widens `std`
     ) -> Estimates:
         """The states at `times`, with their error bars and flags."""

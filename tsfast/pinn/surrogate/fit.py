@@ -40,21 +40,23 @@ def _tolerance(system: System, tolerance: Any) -> np.ndarray | None:
 
 # %% ../../../nbs/pinn/surrogate/fit.ipynb #fit
 def fit_surrogate(
-    system: System,
-    dt: float,  # the step, in the system's unit of time
-    hold: str = "zoh",  # or "foh"
-    vary: Mapping[str, Any] | None = None,  # parameter -> the range to train for
-    seed: int | None = None,
+    system: System,  # the plant's equations
+    dt: float,  # the one sample time that it serves, in the system's unit of time
+    hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
+    vary: Mapping[str, Any] | None = None,  # parameter -> the range (low, high) to train for
+    seed: int | None = None,  # of all that is drawn; None follows torch's global generator
     *,
-    modes: int | None = None,  # reduce to so many; by default as many as a large system needs
-    tolerance: Any = None,  # the most that a run may drift, in the states' units: a number or [n]
-    step_rtol: float = 0.01,  # of a small system: one step's error, as a share of each half range
-    hidden_size: int | None = None,  # by default 32 to 96, to suit the system
-    hidden_layer: int = 2,
-    n_ansatz: int = 2,  # of a small system: damped sinusoids for each state
-    steps: int | None = None,  # of the optimiser; by default a few thousand, and more if needed
-    device: torch.device | str | None = None,  # to train on
-    show_bar: bool = True,
+    modes: int | None = None,  # reduce to so many; None: as needed, and only above 16 states
+    # the estimated drift at which the solver takes a run over, in the states' units: a number or
+    # [state]. None is 1 % of each range, or 5 to 20 % of the spread if reduced
+    tolerance: Any = None,
+    step_rtol: float = 0.01,  # if not reduced: the error allowed in a step, over half a range
+    hidden_size: int | None = None,  # the units in each hidden layer; None suits the system
+    hidden_layer: int = 2,  # the number of hidden layers
+    n_ansatz: int = 2,  # if not reduced: the damped sinusoids for each state
+    steps: int | None = None,  # optimiser steps; None is a few thousand, and more if needed
+    device: torch.device | str | None = None,  # to train on; None is the CPU
+    show_bar: bool = True,  # whether to show the progress
 ) -> Surrogate:
     "Train a surrogate of `system`, and measure it against the solver."
     if not isinstance(system, System):

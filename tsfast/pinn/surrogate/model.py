@@ -137,11 +137,11 @@ class Surrogate(TrainedModel):
 
     def __init__(
         self,
-        system: System,
+        system: System,  # the equations, whose solver stands behind the network
         rollout: Rollout,  # steps the states, or the modes of `basis`
-        hold: str,  # "zoh" or "foh"
+        hold: str,  # "zoh" or "foh", as in its training
         vary: Mapping,  # parameter -> its trained range
-        basis: Basis | None = None,
+        basis: Basis | None = None,  # the modes of a reduced surrogate; None if it is not reduced
     ) -> None:
         super().__init__()
         self.system, self.rollout, self.basis = system.with_params(), rollout, basis
@@ -166,12 +166,12 @@ class Surrogate(TrainedModel):
         return np.vstack([others, *self.vary.values()])
 
     def as_read(self, varied: Any) -> Any:
-        "Values of the varied parameters `[..., varied]`, as the network reads them."
+        "Internal: values of the varied parameters `[..., varied]`, as the network reads them."
         return log_where(self.logged, varied)
 
     @property
     def limits(self) -> ndarray:
-        "Of the guard's test of each step."
+        "The thresholds of the guard's test of each step."
         return self.trust.limits
 
     @property
@@ -181,16 +181,16 @@ class Surrogate(TrainedModel):
 
     def simulate(
         self,
-        x0: Any,  # [n] or [batch, n], or a dict by name
-        u: Any = None,  # [time, m] or [batch, time, m], or a dict by name
-        dt: float | None = None,  # if given, the surrogate's own
-        hold: str | None = None,  # likewise
-        params: Params = None,  # name -> a number, or one for each sample of the batch
+        x0: Any,  # the first state, [state] or [batch, state], or a dict by name
+        u: Any = None,  # [time, input] or [batch, time, input], or a dict; None without inputs
+        dt: float | None = None,  # the sample time; if given, it must be the model's own
+        hold: str | None = None,  # "zoh" or "foh"; if given, it must be the model's own
+        params: Params = None,  # name -> a number or [batch], in place of the system's own
         *,
-        n_samples: int | None = None,  # the number of rows, for a system without inputs
-        fallback: bool = True,  # False runs the network alone
+        n_samples: int | None = None,  # the number of rows, where there are no inputs
+        fallback: bool = True,  # False runs the network alone, with no solver behind it
     ) -> Any:
-        "The state at every sample, `[..., time, n]`; row 0 is `x0`. Tensors keep their gradients."
+        "The state at every sample, `[..., time, state]`; row 0 is `x0`. Tensors keep gradients."
         self.check_settings(dt, hold)
         return _simulate(self, x0, u, params, n_samples, fallback, False)
 
@@ -198,14 +198,14 @@ class Surrogate(TrainedModel):
 
     def simulate_outputs(
         self,
-        x0: Any,  # [n] or [batch, n], or a dict by name
-        u: Any = None,  # [time, m] or [batch, time, m], or a dict by name
-        params: Params = None,  # name -> a number, or one for each sample of the batch
+        x0: Any,  # the first state, [state] or [batch, state], or a dict by name
+        u: Any = None,  # [time, input] or [batch, time, input], or a dict; None without inputs
+        params: Params = None,  # name -> a number or [batch], in place of the system's own
         *,
-        n_samples: int | None = None,  # the number of rows, for a system without inputs
-        fallback: bool = True,  # False runs the network alone
+        n_samples: int | None = None,  # the number of rows, where there are no inputs
+        fallback: bool = True,  # False runs the network alone, with no solver behind it
     ) -> Any:
-        "`observe` of `simulate`, `[..., time, n_outputs]`. A reduced surrogate builds no states."
+        "`observe` of `simulate`, `[..., time, output]`. A reduced surrogate builds no states."
         result = _simulate(self, x0, u, params, n_samples, fallback, self.basis is not None)
         if self.basis:
             return result
@@ -213,12 +213,12 @@ class Surrogate(TrainedModel):
 
     def step(
         self,
-        x: Any,  # [n] or [batch, n], or a dict by name
-        u: Any = None,  # [m] or [batch, m], likewise
-        dt: Any = None,  # if given, the surrogate's own
-        u_next: Any = None,  # the input at the end of the step, for a first-order hold
-        params: Any = None,  # as in `simulate`
-        fallback: bool = True,  # False runs the network alone
+        x: Any,  # the present state, [state] or [batch, state], or a dict by name
+        u: Any = None,  # [input] or [batch, input], or a dict by name; None without inputs
+        dt: Any = None,  # the sample time; if given, it must be the model's own
+        u_next: Any = None,  # the input at the step's end, reached along a line; None holds `u`
+        params: Any = None,  # name -> a number or [batch], in place of the system's own
+        fallback: bool = True,  # False runs the network alone, with no solver behind it
         **options: Any,  # the other keywords of `simulate`
     ) -> Any:
         "The state one sample later. A step from where the last one ended goes on with its run."
@@ -228,8 +228,13 @@ class Surrogate(TrainedModel):
                 return taken[0]
         return super().step(x, u, dt, u_next, params, fallback=fallback, **options)
 
-    def observe(self, x: Any, u: Any = None, params: Params = None) -> Any:
-        "The system's outputs, from its own equations."
+    def observe(
+        self,
+        x: Any,  # states [..., state], or a dict by name
+        u: Any = None,  # inputs [..., input], or a dict by name; None if nothing reads them
+        params: Params = None,  # name -> a number or [...], in place of the system's own
+    ) -> Any:
+        "The outputs `[..., output]`, from the system's own equations."
         return self.system.observe(x, u, params)
 
     def to_saved(self) -> Saved:

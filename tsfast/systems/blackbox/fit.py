@@ -73,7 +73,7 @@ class ModelFit(Fit):
 
     order: int  # the number of states, without those that only delay an input
     n_units: int  # of the network; 0 for a linear model
-    n_steps: int  # that the search took
+    n_steps: int  # the steps that the search took
     delay: dict[str, float]  # the dead time that is kept apart for each input, in the unit of time
     linear_held_out: dict[str, float]  # `held_out` of the best linear model
 
@@ -101,11 +101,11 @@ class ModelFit(Fit):
 
     def predict(
         self,
-        record: Record,
-        warmup: int = 50,  # only this many measurements are read, to set the start
-        **options: Any,  # band=0.95 gives `(y, low, high)`; x0 is a start that is known
+        record: Record,  # its inputs drive the run
+        warmup: int = 50,  # only the measurements of so many rows are read, to set the start
+        **options: Any,  # `band=0.95` gives `(y, low, high)`; `x0` is a known first state
     ) -> Any:
-        "The outputs `[time, q]` of a free run."
+        "The outputs of a free run under the inputs of `record`, `[time, output]`."
         dt, unit = self.system.dt, self.system.time_unit
         if isinstance(record, Record) and dt:
             t = dt * beats(record, dt, unit)
@@ -158,15 +158,16 @@ _WORK = 130.0  # as `step_work` counts it
 
 
 def fit_model(
-    records: Record | Sequence[Record],  # with one sample time; NaN marks a missing measurement
+    # logs with one sample time; NaN marks a missing measurement
+    records: Record | Sequence[Record],
     seed: int | None = None,  # of the network's first weights and of the sketches; None is 0
     *,
-    order: int | None = None,  # the number of states; by default chosen on held-out rows
+    order: int | None = None,  # the number of states; None chooses it on held-out rows
     linear: bool = False,  # stop at the linear model
-    keep_outliers: bool = False,  # believe every reading
-    steps: int | None = None,  # the most steps of the search; by default as its budget allows
-    time_limit: float | None = None,  # in seconds, after which the best model so far is returned
-    show_bar: bool = True,  # show the progress of a fit that takes more than two seconds
+    keep_outliers: bool = False,  # believe every reading, and set none aside
+    steps: int | None = None,  # the most steps of the search; None: as its budget of work allows
+    time_limit: float | None = None,  # seconds, after which the best so far is returned
+    show_bar: bool = True,  # whether to show the progress
 ) -> ModelFit:
     "Find a state-space model, with a small network where that helps, from measurements alone."
     records, progress = as_records(records), Progress("fit_model", time_limit, show_bar)

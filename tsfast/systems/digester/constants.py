@@ -55,7 +55,7 @@ class Substrate:
 
     name: str  # the name of the system's input
     density: float  # kg/m³
-    influent: Mapping[str, float]  # concentration by liquid state; zero where left out
+    influent: Mapping[str, float]  # liquid state -> concentration, in that state's unit; else 0
 
     def __post_init__(self) -> None:
         if not (isfinite(self.density) and self.density > 0):

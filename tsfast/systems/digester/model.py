@@ -91,12 +91,14 @@ def feed_params(
 
 
 def adm1(
-    variant: str = "balanced",  # or "pyadm1ode"
+    variant: str = "balanced",  # "balanced" conserves mass; "pyadm1ode" matches that package
     *,
     V_liq: float = 1200.0,  # liquid volume, m³
     V_gas: float | None = None,  # headspace, m³; by default 18 % of `V_liq`
     temperature: float = 315.15,  # kelvin
-    substrates: Sequence[Substrate] = SUBSTRATES,  # one input each, in t/d
+    # one input each, in t/d; by default maize silage, solid manure, chicken litter, slurry and
+    # cereal grain
+    substrates: Sequence[Substrate] = SUBSTRATES,
     feed: ArrayLike | Mapping[str, float] | None = None,  # the usual t/d of each, if it is known
 ) -> System:
     """The ADM1da digester, in days. Its `params` are the values in force at `temperature`."""
@@ -113,16 +115,18 @@ def adm1(
     )
 
 # %% ../../../nbs/systems/digester/model.ipynb #start
-def nominal_feed(system: System) -> np.ndarray:
+def nominal_feed(
+    system: System,  # a digester from `adm1`
+) -> np.ndarray:
     """The plant's usual feed in t/d, or else a light one: 10 t/d of the default mix in 1200 m³."""
     named = usual_feed(system)
     return named if named.any() else 10 * menu_of(system).usual
 
 
 def operating_point(
-    system: System,
-    feed: ArrayLike | None = None,  # [n_inputs], t/d; by default the nominal feed
-    days: float = 30.0,
+    system: System,  # a digester from `adm1`
+    feed: ArrayLike | None = None,  # [input], in t/d; None is the nominal feed
+    days: float = 30.0,  # how long it is fed
 ) -> np.ndarray:
     """The state that the inoculum reaches after `days` of constant `feed`."""
     feed = nominal_feed(system) if feed is None else feed

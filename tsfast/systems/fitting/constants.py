@@ -41,13 +41,13 @@ class ParameterFit(Fit):
 
     params: dict[str, Any]  # the free constants; an array for one that is `per_record`
     std: dict[str, Any]  # their standard errors; infinite where the data say nothing
-    delay: dict[str, float]  # by input, in the system's unit of time
-    delay_std: dict[str, float]
+    delay: dict[str, float]  # input -> how late it acts, in the system's unit of time
+    delay_std: dict[str, float]  # the standard errors of those
     labels: list[str]  # of the values in `params`, and then in `delay`
     covariance: np.ndarray  # in the order of `labels`
     unidentifiable: list[tuple[str, ...]]  # groups that the data cannot tell apart
     determined: dict[str, tuple[float, float]]  # what they do tell of those: value and error
-    at_bounds: list[str]
+    at_bounds: list[str]  # the labels of those that ended at one of their bounds
     shared: tuple[list[str], np.ndarray]  # for bands: the common parameters, and their covariance
     details: list[str] = field(default_factory=list)  # more lines for the report
 
@@ -67,7 +67,7 @@ class ParameterFit(Fit):
         self,
         level: float = 0.95,  # the share of such intervals that hold the truth
     ) -> dict[str, tuple[Any, Any]]:
-        "A confidence interval for each constant."
+        "A confidence interval (low, high) for each free constant."
         z = normal_reach("level", level)
         return {k: (v - z * self.std[k], v + z * self.std[k]) for k, v in self.params.items()}
 

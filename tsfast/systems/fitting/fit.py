@@ -22,22 +22,25 @@ from ...tsdata.record import Record
 # %% ../../../nbs/systems/fitting/fit.ipynb #fit
 def fit_parameters(
     system: System,  # its values of the free constants are the first guess
-    records: Record | Sequence[Record],  # the experiments
-    free: str | Sequence[str] | None = None,  # the constants and terms to fit; by default all
-    hold: str = "zoh",  # "foh" where the inputs are samples of a smooth signal
+    records: Record | Sequence[Record],  # the logs, even or not; NaN marks a missing measurement
+    free: str | Sequence[str] | None = None,  # the constants and terms to fit; None is all
+    hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
     *,
     per_record: str | Sequence[str] = (),  # constants that each record has for itself
     delay: str | Sequence[str] | Mapping[str, float] = (),  # inputs that act late; or name -> guess
-    bounds: Mapping[str, Any] | None = None,  # constant or delayed input -> (low, high), or None
-    x0: Any = None,  # known initial states: [n], or a dict of some; or a list, one for each record
+    # constant or delayed input -> (low, high); an end that is None is open
+    bounds: Mapping[str, Any] | None = None,
+    # known first states: [state], or a dict of some; or a list, one for each record
+    x0: Any = None,
     x0_guess: Any = None,  # likewise, but only a first guess
-    noise_std: Mapping[str, float] | None = None,  # each sensor's noise; by default estimated
-    keep_outliers: bool = False,  # believe every reading
+    # sensor -> the std of its noise, in its unit; None estimates it
+    noise_std: Mapping[str, float] | None = None,
+    keep_outliers: bool = False,  # believe every reading, and set none aside
     n_attempts: int = 16,  # the most searches from different beginnings
-    max_iter: int = 100,  # in each descent
+    max_iter: int = 100,  # the most iterations in each descent
     solver: Mapping[str, Any] | None = None,  # rtol, atol, method or max_steps of `simulate`
     time_limit: float | None = None,  # seconds, after which the best so far is returned
-    show_bar: bool = True,  # show the progress of a fit that takes more than two seconds
+    show_bar: bool = True,  # whether to show the progress
 ) -> ParameterFit:
     "Fit the `free` constants of `system`, and each record's initial state, to measurements."
     problem = pose(**locals())

@@ -33,8 +33,8 @@ class Outlier(NamedTuple):
 
     record: int  # its place in the list of records
     channel: str  # an input or an output
-    row: int
-    value: float
+    row: int  # in that record
+    value: float  # as it was logged
 
 # %% ../../../nbs/systems/fitting/result.ipynb #figures
 @dataclass(repr=False, kw_only=True, eq=False)
@@ -42,20 +42,21 @@ class Followed:
     "How a model follows some records."
 
     system: System  # the fitted model
-    records: list[Record]
-    states: list[np.ndarray]  # for each record, [time, n]
-    outputs: list[np.ndarray]  # [time, q]
+    records: list[Record]  # those that it was fitted to
+    states: list[np.ndarray]  # for each record, the model's states [time, state]
+    outputs: list[np.ndarray]  # for each record, the model's outputs [time, output]
     residuals: list[np.ndarray]  # measurement minus output; NaN where missing or set aside
-    set_aside: list[tuple[np.ndarray, np.ndarray]]  # which inputs [time, m], and which outputs
-    held_out: dict[str, float]  # the RMSE on measurements that the fit did not see
-    converged: bool
-    timed_out: bool = False
-    hold: str = "zoh"
+    # for each record, masks of the inputs and outputs not believed
+    set_aside: list[tuple[np.ndarray, np.ndarray]]
+    held_out: dict[str, float]  # output -> its RMSE on measurements that the fit did not see
+    converged: bool  # whether the search came to rest
+    timed_out: bool = False  # whether `time_limit` ended it
+    hold: str = "zoh"  # "zoh" or "foh", as in the fit
     notes: list[str] = field(default_factory=list)  # cautions that arose during the fit
 
     @property
     def x0(self) -> np.ndarray:
-        "The initial state of each record, `[records, n]`."
+        "The first state of each record, `[record, state]`."
         return np.array([states[0] for states in self.states])
 
     @cached_property
@@ -268,7 +269,7 @@ class Fit(Judged):
         return Report("", self._figures() | figures | {"cautions": cautions}, lines, headings={})
 
     def warn(self) -> None:
-        "Issue each caution as a warning, in the name of whoever called the fitter."
+        "Internal: issue each caution as a warning, in the name of whoever called the fitter."
         for caution in _cautions(self):
             warnings.warn(caution, stacklevel=3)
 
@@ -278,13 +279,14 @@ class Fit(Judged):
     def predict(self, record: Record, warmup: int = 50, **options: Any) -> np.ndarray: ...
     def predict(
         self,
-        record: Record,
-        warmup: int = 50,  # only this many measurements are read, to set the start
+        record: Record,  # its inputs drive the run
+        warmup: int = 50,  # only the measurements of so many rows are read, to set the start
         *,
-        band: float | None = None,  # such as 0.95, for `(y, low, high)`
+        # a chance such as 0.95, to get `(y, low, high)` for the readings
+        band: float | None = None,
         **options: Any,  # of `fit_parameters`, for the warm-up: x0, x0_guess, solver, ...
     ) -> Any:
-        "The outputs `[time, q]` of a free run."
+        "The outputs of a free run under the inputs of `record`, `[time, output]`."
         return _predict(self, record, warmup, band, **options)
 
     def plot(
