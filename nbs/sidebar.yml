@@ -262,8 +262,12 @@ website:
           - section: export
             contents:
               - export/index.ipynb
+              - export/c_code.ipynb
               - export/onnx_file.ipynb
               - export/casadi_function.ipynb
+              - export/c_system.ipynb
+              - export/c_model.ipynb
+              - export/c_files.ipynb
           - catalog/index.ipynb
           - catalog/upgrades.ipynb
           - catalog/version_2.ipynb
@@ -284,6 +288,7 @@ website:
               - engine/emit.ipynb
               - engine/vectors.ipynb
               - engine/calling.ipynb
+              - engine/c_source.ipynb
               - engine/switches.ipynb
               - engine/boundaries.ipynb
               - engine/problem.ipynb

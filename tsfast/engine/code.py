@@ -181,8 +181,9 @@ class Flow(Block):
 class Code(Flow):
     "One function `(job, workspace)` and its subroutines."
 
-    def __init__(self, lanes: int = 1, small: bool = True) -> None:
+    def __init__(self, lanes: int = 1, small: bool = True, portable: bool = False) -> None:
         super().__init__(lanes)
+        self.portable = portable  # whether it is to become C, for an unknown processor
         self.small = self.unrolls = small
         self.workspace_size = 0  # in doubles
         self._routines: dict[Hashable, str] = {}

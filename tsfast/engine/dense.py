@@ -67,8 +67,8 @@ class Numbers:
 class Dense(Code):
     "Code on the fields of one block of memory."
 
-    def __init__(self, small: bool = False) -> None:
-        super().__init__(lane_count(), small)
+    def __init__(self, small: bool = False, portable: bool = False) -> None:
+        super().__init__(1 if portable else lane_count(), small, portable)
         self.layout: dict[str, tuple[int, tuple[int, ...]]] = {}  # start and shape
         self.size = 0
 
@@ -110,6 +110,8 @@ class Dense(Code):
 
     def total(self, pack: Value) -> Value:
         "The sum over the lanes."
+        if self.lanes == 1:
+            return pack
         name = f"@llvm.vector.reduce.fadd.v{self.lanes}f64"
         self.declarations[name] = f"declare double {name}(double, {self.type(FLOAT, True)})"
         call = f"call reassoc double {name}(double -0.0, {pack.typed})"

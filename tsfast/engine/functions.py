@@ -7,7 +7,8 @@ __all__ = ['sin', 'cos', 'exp', 'tanh', 'log', 'power']
 
 # %% ../../nbs/engine/functions.ipynb #imports
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 from .code import Array, Code
@@ -17,6 +18,17 @@ from .values import FLOAT, INT, Value
 _ROUND = 1.5 * 2**52
 _PI = (3.1415926534682512, 1.2154201013012384e-10)
 _LN2 = (0.6931471803691238, 1.9082149292705877e-10)
+
+
+def _instead_of(name: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
+    "Marks a stand-in for the C library's function `name`, which portable code calls itself."
+
+    def mark(own: Callable[..., Value]) -> Callable[..., Value]:
+        return wraps(own)(
+            lambda code, *x: code.library(name, *x) if code.portable else own(code, *x)
+        )
+
+    return mark
 
 
 def _series(code: Code, x: Value, coefficients: Sequence[Any]) -> Any:
@@ -57,6 +69,7 @@ def _with_sign(value: Value, k: Value) -> Value:
     return (value.to(INT, bits=True) ^ (k << 63)).to(FLOAT, bits=True)
 
 
+@_instead_of("sin")
 def sin(code: Code, x: Value) -> Value:
     r, k = _reduce(code, x, _PI)
     tail = _series(code, r * r, [(-1) ** j / math.factorial(2 * j + 1) for j in range(1, 11)])
@@ -65,6 +78,7 @@ def sin(code: Code, x: Value) -> Value:
     return _or_library(code, abs(x) < 1e6, result, "sin", x)
 
 
+@_instead_of("cos")
 def cos(code: Code, x: Value) -> Value:
     r, k = _reduce(code, x, _PI)
     tail = _series(code, r * r, [(-1) ** j / math.factorial(2 * j) for j in range(1, 11)])
@@ -82,12 +96,14 @@ def _two_to(k: Value) -> Value:
     return ((k + 1023) << 52).to(FLOAT, bits=True)
 
 
+@_instead_of("exp")
 def exp(code: Code, x: Value) -> Value:
     rest, k = _exp_parts(code, code.max(-746.0, code.min(710.0, x)))
     half = _two_to(k >> 1)
     return code.fma(rest, half, half) * _two_to(k - (k >> 1))
 
 
+@_instead_of("tanh")
 def tanh(code: Code, x: Value) -> Value:
     rest, k = _exp_parts(code, code.min(40.0, 2 * abs(x)))
     less_one = code.fma(rest, _two_to(k), _two_to(k) - 1)
@@ -107,9 +123,11 @@ def _log(code: Code, x: Value) -> Value:
     return code.fma(whole, math.log(2), code.fma(s * s * s, tail, 2 * s))
 
 
+@_instead_of("log")
 def log(code: Code, x: Value) -> Value:
     return _or_library(code, _is_ordinary(x), _log(code, x), "log", x)
 
 
+@_instead_of("pow")
 def power(code: Code, x: Value, y: Value) -> Value:
     return _or_library(code, _is_ordinary(x), exp(code, y * _log(code, x)), "pow", x, y)
