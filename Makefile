@@ -36,11 +36,13 @@ export: .venv/.dev  ## write tsfast/ from the notebooks
 lab: .venv/.dev  ## edit the notebooks in JupyterLab
 	$(BIN)/jupyter lab nbs
 
+docs: export PYTHONPATH := $(CURDIR)/.ci
 docs: .venv/.dev $(QUARTO_ENV)  ## build the site in _docs/, and README.md
 	rm -rf _proc _docs
 	$(WITH_QUARTO) $(BIN)/nbdev-readme
 	@# More workers would render in copies of the site, out of reach of benchmarks/results.
 	$(WITH_QUARTO) $(BIN)/nbdev-docs --n-workers 1
+	$(BIN)/python .ci/reference.py --search _docs
 	$(BIN)/python .ci/check_site.py _docs
 
 examples: .venv/.dev  ## run the slow cells too and store all outputs; NB=path picks a notebook

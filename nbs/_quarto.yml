@@ -1,14 +1,14 @@
 project:
   type: website
 
+filters: [site.lua]
+
 format:
   html:
-    theme: cosmo
-    css: styles.css
+    theme: [cosmo, styles.scss]
     toc: true
     html-math-method: mathml
     code-overflow: wrap
-    filters: [site.lua]
     grid:
       body-width: 950px
       margin-width: 200px
