@@ -395,6 +395,8 @@ class Entries(Processor):
 def add_to_search(site: Path) -> None:
     "Quarto indexes whole sections. An exact title or section ranks first, so each entry gets both."
     path = site / "search.json"
+    front = [entry for entry in public() if entry.package == "tsfast"]
+    usual = {entry.name for entry in front} | {entry.part("return")[0] for entry in front}
     found = [
         {
             "objectID": entry.link[1:],
@@ -404,7 +406,7 @@ def add_to_search(site: Path) -> None:
             "text": html.escape(entry.summary.replace("`", "")),
             "crumbs": ["Reference", entry.package],
         }
-        for entry in entries()
+        for entry in sorted(entries(), key=lambda entry: entry.name.split(".")[0] not in usual)
     ]
     path.write_text(json.dumps(found + json.loads(path.read_text("utf-8"))), "utf-8")
 

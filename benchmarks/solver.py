@@ -257,7 +257,10 @@ def main() -> None:
     if whole:
         report.text(METHOD)
         plot(raced)
-        report.text(f"![Work against precision]({PICTURE.name})")
+        report.text(
+            f'![Work against precision]({PICTURE.name}){{fig-alt="CPU time against error in twelve '
+            'benchmark cases, with a curve for each solver and a star at our default settings."}'
+        )
     compare(report, raced)
     if sizes := [row for row in rows if row.name.startswith("Brusselator")]:
         lines = [[row.name, cell((row.seconds, row.error)), f"{row.set_up:.1f}"] for row in sizes]
