@@ -60,7 +60,7 @@ def races(report: Report) -> None:
         "share of the half ranges, for the network alone. The matched solver is the fastest method "
         "and tolerance that is at least as accurate. All surrogates use the defaults. "
         "Times are µs a "
-        "step, and a speed-up below 1 means that the solver wins."
+        "step. The speed-up is that of the network alone; below 1, the solver wins."
     )
     rows = [
         race(systems.mass_spring_damper(), 0.01),

@@ -209,6 +209,8 @@ class Follower(Core):
         dt: Any = None,  # the time before each row, one number or [time]; None is the usual one
     ) -> tuple[np.ndarray, np.ndarray]:
         "States and stds, each [batch, time, state], for many logs from a fresh start each."
+        if any(isinstance(log, Record) for log in (y if isinstance(y, list | tuple) else [y])):
+            raise TypeError("replay takes arrays; for each Record, call reset() and run(record)")
         return _replay(self, *_checked_log(self, y, u, dt, "batch time"))
 
 # %% ../../nbs/observer/core.ipynb #replay

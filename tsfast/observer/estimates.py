@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..arrays import known_names
 from ..guard import fraction
 from ..systems.system import System
 
@@ -132,6 +133,7 @@ class Estimates(TrajectoryEstimate, Sequence):
         *kinds: str,  # "missing", "absurd", "stuck" or "out_of_distribution"; by default all
     ) -> np.ndarray:
         "Which rows have one of these flags, [time]."
+        known_names("kinds", kinds, BITS)
         return (self.codes & sum({BITS[kind] for kind in kinds or BITS})).any(1)
 
     def __len__(self) -> int:
