@@ -142,6 +142,7 @@ website:
               - catalog/index.ipynb
               - export/index.ipynb
               - export/c_code.ipynb
+              - export/fmu.ipynb
               - export/onnx_file.ipynb
               - export/casadi_function.ipynb
           - section: Networks
@@ -315,8 +316,10 @@ website:
               - catalog/version_2.ipynb
               - storage.ipynb
               - export/c_system.ipynb
+              - export/c_delays.ipynb
               - export/c_model.ipynb
               - export/c_files.ipynb
+              - export/fmu_source.ipynb
           - section: Networks and training
             contents:
               - models/gru_kernels.ipynb

@@ -11,7 +11,7 @@ import re
 import struct
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,7 @@ def c_array(name: str, values: Any) -> str:
     kind = (
         "float" if flat.dtype == np.float32 else "double" if flat.dtype.kind == "f" else "int64_t"
     )
-    return f"static const {kind} {name}[] = {c_list(map(c_number, flat + 0 if kind[0] == 'i' else flat))};\n"
+    return f"static const {kind} {name}[] = {c_list(map(c_number, 1 * flat))};\n"
 
 
 def _literal(token: str) -> Any:
@@ -120,6 +120,7 @@ class _Expressions:
         self.uses, self.pointers, self.lines = uses, dict(pointers), list[str]()
         self.known: dict[str, str] = {}
         self.waiting: dict[str, str] = {}  # with their types
+        self.arrays: dict[str, tuple[str, int]] = {}  # the function's own, with type and size
         self.read: set[str] = set()  # the arrays that are not merely written to
 
     def value(self, word: str) -> str:
@@ -200,7 +201,7 @@ def _result(f: _Expressions, words: list[str]) -> tuple[str, str]:
 def _define(f: _Expressions, name: str, words: list[str]) -> None:
     if words[0] == "alloca":  # of one value, or of `size x` values
         (entry, lanes), size = _split(words[-1]), int(words[1]) if "x" in words else 1
-        f.lines.append(f"{_TYPES[entry]} {name[1:]}[{max(size, 1) * max(lanes, 1)}] = {{0}};")
+        f.arrays[name[1:]] = _TYPES[entry], max(size, 1) * max(lanes, 1)
         f.pointers[name] = _Pointer(name[1:], entry)
     elif words[0] == "inttoptr":
         f.lines.append(f"void *const {name[1:]} = (void *)(intptr_t){f.value(words[2])};")
@@ -217,6 +218,12 @@ def _define(f: _Expressions, name: str, words: list[str]) -> None:
         f.define(name, *_result(f, words))
 
 # %% ../../nbs/engine/c_source.ipynb #statements
+_COUNTED = re.compile(  # the first lines and the last one of a loop that `Code.range` wrote
+    r"(\w+)\[0\] = ([^;]+);for \(;;\) {if \(!\(\1\[0\] < ([^;]+)\)\) break;"
+    r"const int64_t (\w+) = \1\[0\];\1\[0\] = \4 \+ 1;"
+)
+
+
 def _effect(f: _Expressions, words: list[str]) -> str:
     "The statement for a store or a call."
     if words[0] == "store":
@@ -254,7 +261,12 @@ def _statements(f: _Expressions, instructions: Sequence[list[str]]) -> None:
             f.statement(f"if ({_bare(condition := f.value(rest[1]))}) {{")
             opened.append((rest[-1], len(f.lines) - 1, condition))
         elif rest[1] in loops:
-            f.lines[opened[-1][1]] = f"if (!{opened[-1][2]}) break;"
+            f.lines[top := opened[-1][1]] = f"if (!{opened[-1][2]}) break;"
+            if count := _COUNTED.fullmatch("".join(f.lines[top - 2 : top + 2] + f.lines[-1:])):
+                counter, start, stop, i = count.groups()
+                if f.uses[f"%{counter}"] == 4:  # by these lines alone
+                    head = f"for (int64_t {i} = {start}; {i} < {stop}; {i}++) {{"
+                    f.lines[top - 2 :] = [head, *f.lines[top + 2 : -1]]
 
 # %% ../../nbs/engine/c_source.ipynb #function
 def _live(lines: Sequence[str]) -> tuple[list[list[str]], Counter[str]]:
@@ -267,35 +279,50 @@ def _live(lines: Sequence[str]) -> tuple[list[list[str]], Counter[str]]:
     return kept[::-1], uses
 
 
+def _body(f: _Expressions, arguments: Sequence[str]) -> Iterator[str]:
+    "The lines of a function, below the declarations of its arrays."
+    text = "\n".join(f.lines)
+    uses = re.findall(r"(\w+)(\[0\])?", text)
+    named, indexed = {name for name, _ in uses}, {name for name, first in uses if not first}
+    plain = {name for name in f.arrays if name not in indexed}
+    own = [name for name in f.arrays if name in named]
+    for name in own:
+        kind, size = f.arrays[name]
+        yield f"{kind} {name} = 0;" if name in plain else f"{kind} {name}[{size}] = {{0}};"
+    yield from re.sub(r"(\w+)\[0\]", lambda m: m[1] if m[1] in plain else m[0], text).splitlines()
+    yield from (f"(void){name};" for name in [*arguments, *own] if name not in f.read)
+
+
 def _function(definition: str, tables: dict[str, _Pointer], used: set[str]) -> str:
     head, *lines = definition.splitlines()
     instructions, uses = _live(_HINTS.sub("", "\n".join(lines[:-2])).splitlines())
-    arguments = re.findall(r"ptr (noalias )?%(\w+)", head)
-    f = _Expressions(uses, tables | {f"%{name}": _Pointer(name, "double") for _, name in arguments})
+    arguments = {name: alone for alone, name in re.findall(r"ptr (noalias )?%(\w+)", head)}
+    f = _Expressions(uses, tables | {f"%{name}": _Pointer(name, "double") for name in arguments})
     _statements(f, instructions)
     used.update(uses)
-    arrays = [name for _, name in arguments] + [w[0][1:] for w in instructions if "alloca" in w]
-    body, depth = [], 1
-    for line in [*f.lines, *(f"(void){name};" for name in arrays if name not in f.read)]:
+    given = (f"double *{'restrict ' * bool(alone)}{name}" for name, alone in arguments.items())
+    name, depth = head[head.index("@") + 1 : head.index("(")], 1
+    lines = [f"static void {name}({', '.join(given)}) {{"]
+    for line in _body(f, list(arguments)):
         depth -= line == "}"
-        body.append("  " * depth + line)
+        lines.append("    " * depth + line)
         depth += line[-1] == "{"
-    given = ", ".join(f"double *{'restrict ' * bool(alone)}{name}" for alone, name in arguments)
-    name = head[head.index("@") + 1 : head.index("(")]
-    return "\n".join([f"static void {name}({given}) {{", *body, "}\n"])
+    return "\n".join([*lines, "}\n"])
 
-
+# %% ../../nbs/engine/c_source.ipynb #cff35877
 def c_function(code: Code, name: str, arguments: Sequence[str] = ("job", "work")) -> str:
     "`code` as the function `name` of these pointers to doubles, with its tables and subroutines."
     head = f"void @{name}({', '.join(f'ptr %{argument}' for argument in arguments)})"
     assembly = re.sub(r"@(table|routine)(?=\d+\b)", rf"@{name}_\1", code.module(head))
+    telling = {old: f"%{new}_{old[2:]}" for old, new in code.names.items()}
+    assembly = re.sub(r"%v\d+\b", lambda found: telling.get(found[0], found[0]), assembly)
     stored = re.findall(r"^@(\w+) = private constant \[\d+ x (\w+)\] \[(.*)\]", assembly, re.M)
     tables, used = {f"@{table}": _Pointer(table, kind) for table, kind, _ in stored}, set[str]()
     definitions = re.findall(r"^define .*?^}", assembly, re.M | re.S)
     functions = [_function(definition, tables, used) for definition in definitions]
-    arrays = [
+    arrays = "".join(
         c_array(table, [*map(_literal, _WORD.findall(entries)[1::2])])
         for table, _, entries in stored
         if f"@{table}" in used
-    ]
-    return "\n".join([*arrays, *functions])
+    )
+    return "\n".join([arrays, *functions]).lstrip()

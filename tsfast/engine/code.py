@@ -55,6 +55,7 @@ class Variables:
     def __init__(self, code: "Code", **first: Any) -> None:
         for name, value in first.items():
             vars(self)[f"_{name}"] = cell = code.cell(code.kind(value))
+            code.names[cell.pointer] = name
             with code.all_lanes():
                 cell[0] = value
 
@@ -186,6 +187,7 @@ class Code(Flow):
         self.portable = portable  # whether it is to become C, for an unknown processor
         self.small = self.unrolls = small
         self.workspace_size = 0  # in doubles
+        self.names: dict[str, str] = {}  # of the variables, for readers of the C
         self._routines: dict[Hashable, str] = {}
         self.job = Memory(Value(self, self.emit("ptrtoint ptr %job to i64"), INT, False))
 

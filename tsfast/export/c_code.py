@@ -12,14 +12,17 @@ from typing import Any
 
 from .c_files import CFiles, write_files
 from .c_model import CModel
-from .c_system import describe_system
+from .c_system import describe_fit, describe_system
 from ..systems import System
+from ..systems.fitting.result import Fit
 
 # %% ../../nbs/export/c_code.ipynb #describe
 def _described(model: Any, **settings: Any) -> CModel:
     if isinstance(model, System):
         return describe_system(model, **settings)
-    raise TypeError(f"model must be a System, got {type(model).__name__}")
+    if isinstance(model, Fit):
+        return describe_fit(model, **settings)
+    raise TypeError(f"model must be a System or a fit, got {type(model).__name__}")
 
 
 def describe(model: Any, name: str | None = None, **settings: Any) -> CModel:
