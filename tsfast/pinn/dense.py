@@ -101,7 +101,7 @@ class Frame:
         self.rows, self.element = rows, FLOAT if double else SINGLE
         self.weights = Memory(code, f"@{table}" if table else "%weights", self.element)
         self.inputs, self.extra, self.out = (
-            Memory(code, name, FLOAT) for name in ("%inputs", "%extra", "%out")
+            Memory(code, name, FLOAT) for name in ("%job", "%extra", "%out")
         )
 
     def room(self, size: int) -> list[Memory]:
@@ -134,7 +134,7 @@ class Frame:
                 target.at(place).store(target.load(1))
 
     def finish(self) -> Native:
-        head = "void @main_function(ptr %inputs, ptr %weights, ptr %extra, ptr %out)"
+        head = "void @main_function(ptr %job, ptr %weights, ptr %extra, ptr %out)"
         return Native(self.code.module(head), optimise=False)
 
 # %% ../../nbs/pinn/dense.ipynb #map

@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     blends: bool  # the estimate is the mean of several beliefs
     extended: bool  # tangents, not sigma points
     blind: bool = False  # no update, as in a forecast
+    portable: bool = False  # one sample, for C
 
     def moving_cloud(self, code: Dense) -> Cloud:
         "What goes through the solver."
@@ -47,14 +48,14 @@ class Plan(NamedTuple):
         "Whether to write the loops out."
         graphs = self.start, self.end, self.readings, self.report
         size = max(self.size + len(self.noisy), len(self.readings.results))
-        return size <= 7 and sum(len(graph.nodes) for graph in graphs) <= 300
+        return size <= 7 and sum(len(g.nodes) for g in graphs) <= 300 and not self.portable
 
 # %% ../../../nbs/observer/filters/plan.ipynb #work
 class Work:
     "The fields that the parts of a step share."
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.code = plan, (code := Dense(plan.is_small))
+        self.plan, self.code = plan, (code := Dense(plan.is_small, plan.portable))
         self.size, self.m, self.q = plan.size, plan.n_inputs, len(plan.readings.results)
         self.n, self.wide = len(plan.end.results), plan.size + len(plan.noisy)
         self.width, field = padded(self.wide + 1), code.field
@@ -85,8 +86,16 @@ class Work:
         for i in self.plan.bounded:
             belief[0][i] = self.code.max(belief[0][i], 0.0)
 
+    def row_of(self, name: str, n: int) -> Numbers:
+        "This row of the caller's array `name`; in C that is an argument."
+        if self.plan.portable:
+            return Numbers(self.code, f"%{name}", [n])
+        return self.code.pointed_to(self.code.field(f"{name}_at")[0], 0, n)[self.row]
+
     def tape(self, name: str, matrix: Numbers, n_rows: int) -> None:
         "Copy `matrix` to this row of the caller's array `name`, if there is one."
+        if self.plan.portable:
+            return
         code, where = self.code, self.code.field(f"{name}_at")[0]
         with code.when(where > 0, rare=True), code.rarely():
             out = code.pointed_to(where, 0, n_rows, self.size)[self.row]

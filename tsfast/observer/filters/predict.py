@@ -38,6 +38,19 @@ class _Runs:
         names = [data[start + lane][row][i].name for lane in range(self.lanes)]
         return self.code.join(names + names[-1:] * (self.code.lanes - self.lanes))
 
+    def solve(self, first: Any) -> None:
+        "Call the solver for the runs from `first` on: through its job, or in C one by one."
+        code, clock = self.code, self.code.field("clock", 4)
+        if not code.portable:
+            job = code.pointed_to((link := code.field("solver", 3))[1], 0)
+            job[jobs.FIELDS.index("first")] = first.to(FLOAT)
+            job[jobs.FIELDS.index("max_steps")] = clock[3]
+            return code.call_at(link[0], link[1], link[2])
+        for k in code.range(first, self.cloud.count):
+            p = self.p[k if self.p.shape[0] > 1 else 0]
+            given = [a.pointer for a in (self.x[k], self.u[k], p, clock, self.status[k])]
+            code.call("solve", [f"ptr {name}" for name in (*given, "%solver_work")], "void")
+
 # %% ../../../nbs/observer/filters/predict.ipynb #to-solver
 def _to_solver(work: Work, runs: _Runs, needs: Any) -> None:
     "Fill the runs, and note in `needs` whether a point has a state or an input below zero."
@@ -79,12 +92,9 @@ def _from_solver(work: Work, runs: _Runs, image: Numbers, failed: Numbers, found
 
 # %% ../../../nbs/observer/filters/predict.ipynb #solve
 def _call_solver(work: Work, runs: _Runs, aged: Any) -> None:
-    code, cloud, link = work.code, runs.cloud, work.code.field("solver", 3)
-    if k := work.plan.n_slack * cloud.bends * is_linear(work.plan.end):
-        code.pointed_to(link[1], 0)[jobs.FIELDS.index("first")] = code.select(
-            aged > 0, 0.0, 1.0 * k
-        )
-    code.call_at(link[0], link[1], link[2])
+    code, cloud = work.code, runs.cloud
+    k = work.plan.n_slack * cloud.bends * is_linear(work.plan.end)
+    runs.solve(code.select(aged > 0, 0, k))
     with code.when(aged <= 0):
         for j in code.range(k):
             runs.status[j][0][0] = runs.status[cloud.size + j][0][0]
@@ -128,9 +138,9 @@ def _solve(work: Work, cloud: Any, belief: Numbers, aged: Any, verdict: Any) -> 
 def _pose(work: Work, time: Any, gap: Any) -> None:
     "Tell the solver and the graphs when the step is, and its inputs."
     code, field, m = work.code, work.code.field, work.m
-    field("start")[0], field("times", 2)[1], ramps = time, gap, field("ramps")[0] > 0
+    clock, ramps = field("clock", 4), field("ramps")[0] > 0
     steps = field("max_steps")[0] * code.max(code.min(gap / field("dt")[0], 1e4), 1.0)
-    code.pointed_to(field("solver", 3)[1], 0)[jobs.FIELDS.index("max_steps")] = steps
+    clock[1], clock[2], clock[3] = gap, time, steps  # the first two are the times of the rows
     for j in code.range(m):
         work.inputs[j] = work.last_input[j]
         work.inputs[m + j] = code.select(ramps, work.u[j], work.last_input[j])

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['NETWORK', 'OUTSIDE', 'DOUBTED', 'DRIFTED', 'DATA', 'BUFFERS', 'CALLS', 'SETTINGS', 'HEAD', 'ACCOUNT',
-           'LONGEST_STRETCH', 'Trust', 'Shape', 'compile_loop']
+           'LONGEST_STRETCH', 'Trust', 'Shape', 'write_run', 'compile_loop']
 
 # %% ../../../nbs/pinn/surrogate/guarded.ipynb #imports
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engine.code import Code, Memory
+from ...engine.dense import Numbers
 from ...engine.job import FIELDS, SOLVED
 from ...engine.native import Native
 from ...engine.values import FLOAT, INT, Value
@@ -68,25 +69,27 @@ def _read_job(code: Code) -> Any:
     numbers = (code.job[k] for k in range(1000))
     job: dict[str, Any] = {name: next(numbers).to(INT) for name in HEAD}
     job["data"] = {name: [next(numbers).to(INT) for _ in range(2)] for name in DATA}
-    job |= {name: Memory(next(numbers).to(INT)) for name in BUFFERS}
-    job |= {name: [next(numbers).to(INT) for _ in range(3)] for name in CALLS}
+    places = {name: next(numbers).to(INT) for name in BUFFERS}
+    calls = {name: [next(numbers).to(INT) for _ in range(3)] for name in CALLS}
+    calls["network"] = [places[name] for name in ("network", "start", "weights", "tau", "change")]
+    job |= {name: _pointed_to(place) for name, place in places.items()}
+    job |= {name: partial(call_at, code, *addresses) for name, addresses in calls.items()}
+    job["stretch_job"] = Memory(calls["stretch"][1])
     return SimpleNamespace(**job, **{name: next(numbers) for name in SETTINGS})
 
 
-def _at(memory: Memory, place: Any) -> Memory:
-    return Memory(memory.address + 8 * place)
+def _pointed_to(address: Value) -> Numbers:
+    return Numbers(address.code, address.code.emit(f"inttoptr {address.typed} to ptr"), ())
 
 # %% ../../../nbs/pinn/surrogate/guarded.ipynb #pieces
 class _Pieces:
     "Writes the parts of the loop."
 
-    def __init__(self, code: Code, shape: Shape) -> None:
-        self.code, self.shape, self.job = code, shape, _read_job(code)
+    def __init__(self, code: Code, shape: Shape, job: Any) -> None:
+        self.code, self.shape, self.job = code, shape, job
 
-    def copy(self, source: Memory, target: Memory, size: int) -> None:
-        places = [
-            f"ptr {self.code.emit(f'inttoptr {m.address.typed} to ptr')}" for m in (target, source)
-        ]
+    def copy(self, source: Numbers, target: Numbers, size: int) -> None:
+        places = [f"ptr {numbers.pointer}" for numbers in (target, source)]
         self.code.call("llvm.memmove.p0.p0.i64", [*places, f"i64 {8 * size}", "i1 0"], "void")
 
     def total(self, size: int, entry: Any) -> Value:
@@ -95,7 +98,7 @@ class _Pieces:
             found.sum = self.code.binary("fadd reassoc", found.sum, entry(i))
         return found.sum
 
-    def apart(self, a: Memory, b: Memory) -> Value:
+    def apart(self, a: Numbers, b: Numbers) -> Value:
         "The RMS difference of two states, in tolerances."
 
         def square(i: Any) -> Value:
@@ -103,13 +106,13 @@ class _Pieces:
 
         return self.code.intrinsic("sqrt", self.total(self.shape.n, square) / self.shape.n)
 
-    def decode(self, z: Memory, x: Memory) -> None:
+    def decode(self, z: Numbers, x: Numbers) -> None:
         if self.shape.n_coordinates:
             self.copy(z, self.job.modes, self.shape.r)
-            call_at(self.code, *self.job.decode)
+            self.job.decode()
         self.copy(self.job.decoded if self.shape.n_coordinates else z, x, self.shape.n)
 
-    def encode(self, x: Memory) -> Any:
+    def encode(self, x: Numbers) -> Any:
         "Leave the modes of `x` in `modes`, and return whether the basis holds it."
         job, shape = self.job, self.shape
         self.copy(x, job.decoded, shape.n)
@@ -117,15 +120,15 @@ class _Pieces:
             self.copy(x, job.modes, shape.n)
             return job.dt > 0
         if shape.declared:
-            call_at(self.code, *job.encode)
+            job.encode()
         source = job.coordinates if shape.declared else job.decoded
         for i in self.code.range(shape.n_coordinates):
             job.coordinates[i] = source[i] - job.middle[i]
-        for native in (job.project, job.decode):
-            call_at(self.code, *native)
+        job.project()
+        job.decode()
         return self.apart(x, job.decoded) <= job.distance
 
-    def scale(self, values: Memory, first: int, size: int) -> Value:
+    def scale(self, values: Numbers, first: int, size: int) -> Value:
         "Put `values` into the network's row, and return whether all are in range."
         job = self.job
 
@@ -138,15 +141,15 @@ class _Pieces:
         return self.total(size, outside) == 0.0
 
 # %% ../../../nbs/pinn/surrogate/guarded.ipynb #judging
-def _doubted(write: _Pieces, z_next: Memory) -> Value:
+def _doubted(write: _Pieces, z_next: Numbers) -> Value:
     job, shape = write.job, write.shape
-    extra = _at(job.change, shape.r)
+    extra = job.change.onwards(shape.r)
     if shape.test == "novelty":
         return ~(write.total(8, lambda i: extra[i] * extra[i]) < job.limits[0])
     if shape.test == "none":
         return ~(job.limits[0] > 0.0)
     write.copy(z_next, job.decoded, shape.n)
-    call_at(write.code, *job.rhs)
+    job.rhs()
 
     def too_large(i: Any) -> Value:
         residual = 2.0 * extra[i] - job.dt * job.rate[i] * job.inverse[i]
@@ -155,11 +158,11 @@ def _doubted(write: _Pieces, z_next: Memory) -> Value:
     return write.total(shape.n, too_large) > 0.0
 
 
-def _check(write: _Pieces, run: Any, z_next: Memory) -> None:
+def _check(write: _Pieces, run: Any, z_next: Numbers) -> None:
     "Hold the network's step against the solver's, which has just been taken."
     code, job = write.code, write.job
     write.decode(z_next, job.own)
-    near = write.encode(_at(job.x, write.shape.n))
+    near = write.encode(job.x.onwards(write.shape.n))
     error = code.min(write.apart(job.own, job.decoded), 1.0)
     usual = error <= 4.0 * job.usual_error + 1e-6
     run.error = error * code.select(usual, job.gain, code.max(job.gain, 1.0))
@@ -175,36 +178,36 @@ def _solve_ahead(write: _Pieces, run: Any, data: Any, k: Value) -> None:
     code, job, (n, _, m, *_) = write.code, write.job, write.shape
     count = code.min(code.min(run.streak >> 1, LONGEST_STRETCH), job.n_rows - 1 - k)
     with code.when(count > 1):
-        fields = {"rows": count + 1, "out": _at(data.solved, k * n).address}
-        for name, value in (fields | {"u": _at(data.u, k * m).address}).items():
-            Memory(job.stretch[1])[FIELDS.index(name)] = value.to(FLOAT)
-        call_at(code, *job.stretch)
+        fields = {"out": data.at["solved"] + 8 * k * n, "u": data.at["u"] + 8 * k * m}
+        for name, value in (fields | {"rows": count + 1}).items():
+            job.stretch_job[FIELDS.index(name)] = value.to(FLOAT)
+        job.stretch()
         run.ahead = code.select(job.outcome[0] == SOLVED, count, 0)  # or single steps say why not
 
 
-def _solver_step(write: _Pieces, run: Any, data: Any, k: Value, z: Memory) -> None:
+def _solver_step(write: _Pieces, run: Any, data: Any, k: Value, z: Numbers) -> None:
     "Take the step, or check the network's."
     code, job, (n, r, *_) = write.code, write.job, write.shape
-    if write.shape.n_coordinates:
+    if write.shape.n_coordinates and not code.portable:  # C takes one step at a time
         with code.when(run.ahead == 0):
             _solve_ahead(write, run, data, k)
     with code.when(run.ahead == 0):
         with code.when(run.coded != 0.0):
             write.decode(z, job.x)
-        call_at(code, *job.solver)
+        job.solver()
         run.status = job.outcome[0]
         with code.when(run.who == NETWORK):
-            _check(write, run, _at(z, r))
+            _check(write, run, z.onwards(r))
         with code.when(run.who != NETWORK):
-            write.copy(_at(job.x, n), _at(data.solved, (k + 1) * n), n)
+            write.copy(job.x.onwards(n), data.solved.onwards((k + 1) * n), n)
     with code.when(run.who != NETWORK):
-        write.copy(_at(data.solved, (k + 1) * n), job.x, n)
+        write.copy(data.solved.onwards((k + 1) * n), job.x, n)
         run.ahead = code.max(run.ahead - 1, 0)
 
 # %% ../../../nbs/pinn/surrogate/guarded.ipynb #step
 def _emit_step(write: _Pieces, run: Any, data: Any, k: Value, known: Value) -> None:
     code, job, (_, r, m, ends, *_) = write.code, write.job, write.shape
-    z, z_next, u = _at(data.z, k * r), _at(data.z, k * r + r), _at(data.u, k * m)
+    z, z_next, u = data.z.onwards(k * r), data.z.onwards(k * r + r), data.u.onwards(k * m)
     guarded, inside = job.fallback != 0, code.variables(all=known)
     with code.when(run.ahead == 0):
         with code.when(run.coded == 0.0):
@@ -214,13 +217,12 @@ def _emit_step(write: _Pieces, run: Any, data: Any, k: Value, known: Value) -> N
         trusted = code.select(run.resting != 0.0, DRIFTED, NETWORK)
         run.who = code.select(inside.all, trusted, OUTSIDE)
     with code.when((run.who == NETWORK) | ~guarded):
-        buffers = job.network, job.start, job.weights, job.tau, job.change
-        call_at(code, *(buffer.address for buffer in buffers))
+        job.network()
         for i in code.range(r):
             z_next[i] = z[i] + job.change[i] * job.half[i]
     with code.when(guarded):
         write.copy(u, job.ends, m)
-        write.copy(_at(u, (ends - 1) * m), _at(job.ends, m), m)
+        write.copy(u.onwards((ends - 1) * m), job.ends.onwards(m), m)
         with code.when(run.who == NETWORK):
             run.who = code.select(_doubted(write, z_next), DOUBTED, NETWORK)
             run.wait -= 1.0
@@ -231,50 +233,50 @@ def _emit_step(write: _Pieces, run: Any, data: Any, k: Value, known: Value) -> N
         run.drift = job.decay * run.drift + code.select(run.who == NETWORK, run.error, 0.0)
         run.resting = (run.drift > code.select(run.resting != 0.0, 0.5, 1.0)).to(FLOAT)
     run.coded = ((run.who == NETWORK) | ~guarded).to(FLOAT)
-    place = code.emit(f"inttoptr {(data.who.address + k).typed} to ptr")
+    place = code.emit(f"getelementptr i8, ptr {data.who.pointer}, {k.typed}")
     code.add(f"store i8 {code.emit(f'trunc {run.who.typed} to i8')}, ptr {place}")
 
 # %% ../../../nbs/pinn/surrogate/guarded.ipynb #loop
+def write_run(code: Code, shape: Shape, job: Any, data: Any) -> Any:
+    "Write one run, and return its variables. It fills `z`, and `solved` where the solver stepped."
+    write, n, r = _Pieces(code, shape, job), shape.n, shape.r
+    fresh = dict.fromkeys(ACCOUNT, 0.0) | {"error": job.gain * job.usual_error}
+    fresh |= {"wait": job.first_check, "gap": job.first_check}
+    run = code.variables(**fresh, who=NETWORK, status=float(SOLVED), row=0, streak=0, ahead=0)
+    write.copy(data.x0, job.x, n)
+    with code.when(job.stepping != 0):
+        with code.when(write.apart(data.x0, data.solved.onwards(n)) == 0.0):
+            write.copy(data.z.onwards(r), data.z, r)
+            for k, name in enumerate(ACCOUNT):
+                setattr(run, name, job.account[k])
+
+    write.copy(data.p, job.params, shape.n_params)
+    changed = write.total(
+        shape.n_params, lambda j: (abs(job.params[j] - job.trained[j]) > 0.0).to(FLOAT)
+    )
+    known, first = changed == 0.0, r + shape.ends * shape.m
+    for k, (j, logged) in enumerate(shape.varied):
+        job.start[first + k] = code.library("log", data.p[j]) if logged else data.p[j]
+    known &= write.scale(job.start.onwards(first), first, len(shape.varied))
+    with code.repeat(lambda: (run.row + 1 < job.n_rows) & (run.status == SOLVED)):
+        _emit_step(write, run, data, run.row, known)
+        run.row += 1
+    data.status[0], data.status[1] = run.status, run.row.to(FLOAT)
+
+    with code.when(job.stepping != 0):
+        for k, name in enumerate(ACCOUNT):
+            job.account[k] = getattr(run, name)
+        with code.when(run.coded != 0.0):
+            write.decode(data.z.onwards(r), data.solved.onwards(n))
+    return run
+
+
 @lru_cache(32)
 def compile_loop(shape: Shape) -> Native:
-    "The loop over the runs of a job. It fills `z`, and `solved` where the solver stepped."
-    code = Code(small=False)
-    write = _Pieces(code, shape)
-    job, n, r = write.job, shape.n, shape.r
-
-    def unfinished(run: Any) -> Value:
-        return (run.row + 1 < job.n_rows) & (run.status == SOLVED)
-
+    "The loop over the runs of a job."
+    job = _read_job(code := Code(small=False))
     for b in code.range(job.n_runs):
-        data = SimpleNamespace(
-            **{k: Memory(at + b * stride) for k, (at, stride) in job.data.items()}
-        )
-        fresh = dict.fromkeys(ACCOUNT, 0.0) | {"error": job.gain * job.usual_error}
-        fresh |= {"wait": job.first_check, "gap": job.first_check}
-        run = code.variables(**fresh, who=NETWORK, status=float(SOLVED), row=0, streak=0, ahead=0)
-        write.copy(data.x0, job.x, n)
-        with code.when(job.stepping != 0):
-            with code.when(write.apart(data.x0, _at(data.solved, n)) == 0.0):
-                write.copy(_at(data.z, r), data.z, r)
-                for k, name in enumerate(ACCOUNT):
-                    setattr(run, name, job.account[k])
-
-        write.copy(data.p, job.params, shape.n_params)
-        changed = write.total(
-            shape.n_params, lambda j: (abs(job.params[j] - job.trained[j]) > 0.0).to(FLOAT)
-        )
-        known, first = changed == 0.0, r + shape.ends * shape.m
-        for k, (j, logged) in enumerate(shape.varied):
-            job.start[first + k] = code.library("log", data.p[j]) if logged else data.p[j]
-        known &= write.scale(_at(job.start, first), first, len(shape.varied))
-        with code.repeat(partial(unfinished, run)):
-            _emit_step(write, run, data, run.row, known)
-            run.row += 1
-        data.status[0], data.status[1] = run.status, run.row.to(FLOAT)
-
-        with code.when(job.stepping != 0):
-            for k, name in enumerate(ACCOUNT):
-                job.account[k] = getattr(run, name)
-            with code.when(run.coded != 0.0):
-                write.decode(_at(data.z, r), _at(data.solved, n))
+        at = {name: first + b * stride for name, (first, stride) in job.data.items()}
+        data = SimpleNamespace(at=at, **{name: _pointed_to(place) for name, place in at.items()})
+        write_run(code, shape, job, data)
     return Native(code.assembly(), code.workspace_size)
