@@ -65,7 +65,9 @@ def _kind_of(obj: Any) -> str | None:
     return next((kind for kind in namesakes if _find(kind) is what), None)
 
 # %% ../../nbs/catalog/index.ipynb #objects
-def describe(obj: Any) -> Saved:
+def describe(
+    obj: Any,  # anything that `save` takes
+) -> Saved:
     "`obj` as plain data, with its kind and those of the objects inside it."
     if (kind := _kind_of(obj)) is None:
         classes = ", ".join(home.rpartition(".")[2] for home in KINDS.values())

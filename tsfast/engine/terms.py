@@ -88,7 +88,7 @@ class Table(Term):
         x: Any,  # [points], rising or falling
         y: Any,  # [points], the values there; beyond the ends they stay level
         smooth: bool = False,  # join the points with cubics in place of lines
-        name: str | None = None,  # makes it a term whose points `fit_parameters` can move
+        name: str | None = None,  # with a name, `fit_parameters` can move its points
     ) -> None:
         self.x, self.given = _points(x, y, MAX_POINTS if name is None else MAX_FITTED_POINTS)
         self.smooth, self.origins = smooth, np.r_[self.x[0], self.x]

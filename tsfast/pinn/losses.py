@@ -198,7 +198,8 @@ class CollocationLoss(_WeightedPhysics):
         weight: float = 1.0,  # a factor on the whole loss
         loss_weights: Mapping[str, float] | None = None,  # term -> its factor; 1 for the others
         init_mode: str = "none",  # "state_encoder" starts a PIRNN at states from `output_ranges`
-        output_ranges: Sequence[Sequence[float]] | None = None,  # (low, high) of each output
+        # (low, high) of each output, for "state_encoder"
+        output_ranges: Sequence[Sequence[float]] | None = None,
         n_skip: int = 0,  # the first rows of each run, left out of this loss
     ) -> None:
         super().__init__(physics_loss_func, weight, loss_weights, n_skip)

@@ -25,7 +25,8 @@ class Coordinates:
 
     encode: Callable[[Any, Any], Mapping[str, Any]]  # (x, p) -> {coordinate: its value}
     decode: Callable[[Any, Any], Mapping[str, Any]]  # (z, p) -> {state: its value}
-    spread: Mapping[str, float] | None = None  # std of each before any reading; or from the ranges
+    # coordinate -> its std before any reading; None takes it from the ranges
+    spread: Mapping[str, float] | None = None
     settled: Sequence[str] = ()  # those that stay near 0, which a network need not predict
 
 # %% ../../nbs/systems/coordinates.ipynb #traced

@@ -45,8 +45,9 @@ class System(Traced):
         dt: float | None = None,  # the step of equations in discrete time; None: they are ODEs
         positive: Collection[str] = (),  # states that cannot be negative
         angles: Collection[str] = (),  # states and outputs in radians, which repeat every 2π
-        scenarios: Scenarios | None = None,  # (n, rng) -> (x0, u, params) of realistic runs
-        coordinates: Coordinates | None = None,  # in which estimators should work
+        # (n, rng) -> (x0, u, params) of n realistic runs; None: the tools draw from the ranges
+        scenarios: Scenarios | None = None,
+        coordinates: Coordinates | None = None,  # for estimators to work in; None: the states
         name: str = "system",  # shown in reports
         units: Mapping[str, str] | None = None,  # labels by channel name; nothing is converted
         # of the equations, such as "s", "h" or "d"; records are converted to it

@@ -69,7 +69,7 @@ class MeasurementDataset:
         x_ref: ArrayLike,  # [41], a typical state of the plant
         channel_names: Sequence[str],  # of the sensors, in order
         feat_mean: ArrayLike | None = None,  # [sensor + feed], to standardise by; None: this log's
-        feat_std: ArrayLike | None = None,  # likewise
+        feat_std: ArrayLike | None = None,  # the standard deviations that go with `feat_mean`
     ) -> Self:
         "A data set of a plant's own logs."
         y = as_channels("measurements", measurements, channel_names, "batch? time")

@@ -91,7 +91,7 @@ class SlidingWindowObserver(LearnedObserver):
         obs_model: TorchObservationModel | None = None,
         # [sensor + feed], to standardise by; None: as in training
         feat_mean: ArrayLike | None = None,
-        feat_std: ArrayLike | None = None,  # likewise
+        feat_std: ArrayLike | None = None,  # the standard deviations that go with `feat_mean`
         *,
         window_hours: float = 48.0,  # how much of the past it fine-tunes on
         dt_hours: float = 1.0,  # the sample time, in hours

@@ -115,11 +115,11 @@ class Belief(Live):
 
     model: FilterModel
     allowance: Allowance
-    priors: list[Gaussian]  # of the states and the tracked parameters
-    process_root: np.ndarray  # of Q, lower triangular
+    priors: list[Gaussian]  # the first beliefs about the states and the tracked parameters
+    process_root: np.ndarray  # the lower triangular root of Q
     recovery: Recovery
     gate: float | None
-    points: SigmaPoints | None = None  # None for tangents
+    points: SigmaPoints | None = None  # the sigma points' settings; None in the extended filter
     iterations = 1
     blends = False  # the estimate is the mean of the beliefs, not the likeliest one
 
@@ -134,7 +134,11 @@ class Belief(Live):
         mean, root = slack_prior(self.allowance)
         return Gaussian(np.append(mean, prior.mean), block_diag(root, prior.root))
 
-    def initial(self, priors: Sequence[Gaussian] | None = None) -> FilterMemory:
+    def initial(
+        self,
+        # the first beliefs, each a mean and a root; None: the filter's own
+        priors: Sequence[Gaussian] | None = None,
+    ) -> FilterMemory:
         beliefs = np.array([np.vstack(self.with_slack(prior)) for prior in priors or self.priors])
         places, watch = (
             np.arange(float(len(beliefs))),

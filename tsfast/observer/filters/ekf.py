@@ -21,7 +21,8 @@ class ExtendedKalmanFilter(KalmanFilter):
         self,
         system: System,  # the plant's equations
         dt: float,  # the usual sample time, in the system's unit of time
-        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
+        # sensor (an output, a state or an expression) -> the std of its noise, in its unit
+        noise_std: Mapping[str, float],
         *,
         iterations: int = 10,  # the most passes of an update; 1 is the plain extended filter
         **settings: Any,  # x0, P0, Q, track and the other settings of `KalmanFilter`

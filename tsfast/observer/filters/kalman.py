@@ -143,11 +143,16 @@ class KalmanFilter(Manual):
         self,
         system: System,  # the plant's equations
         dt: float,  # the usual sample time, in the system's unit of time
-        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
+        # sensor (an output, a state or an expression) -> the std of its noise, in its unit
+        noise_std: Mapping[str, float],
         *,
         x0: Any = None,  # [state] or a dict; None: where scenarios start, or amid the ranges
-        P0: Any = None,  # its covariance: one variance, a dict or vector of them, or a matrix
-        Q: Any = None,  # of the process noise per unit of time, likewise; None adds very little
+        # the covariance at the start: one variance, a dict or vector of variances, or a matrix;
+        # None takes the spread of the scenarios or ranges
+        P0: Any = None,
+        # the covariance of the process noise per unit of time, in the forms of `P0`; None adds a
+        # thousandth of the default spread per sample
+        Q: Any = None,
         track: Mapping[str, tuple[float, float]] | None = None,  # parameter to learn -> its range
         allowance: Allowance | None = None,  # what may be wrong; None: the usual, or none with Q
         expressions: Expressions | None = None,  # new sensor -> function of outputs and states

@@ -23,7 +23,8 @@ class UnscentedKalmanFilter(KalmanFilter):
         self,
         system: System,  # the plant's equations
         dt: float,  # the usual sample time, in the system's unit of time
-        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
+        # sensor (an output, a state or an expression) -> the std of its noise, in its unit
+        noise_std: Mapping[str, float],
         *,
         alpha: float | None = None,  # scales the sigma points; None puts them about 1.5 σ out
         beta: float = 2.0,  # the central point's extra weight in a covariance; 2 suits a Gaussian

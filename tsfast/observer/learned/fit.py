@@ -169,7 +169,8 @@ def _untrained(
 def fit_observer(
     system: System,  # the plant's equations
     dt: float,  # the one sample time that it serves, in the system's unit of time
-    noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
+    # sensor (an output, a state or an expression) -> the std of its noise, in its unit
+    noise_std: Mapping[str, float],
     *,
     hold: str = "zoh",  # "zoh" holds each input sample; "foh" joins them with lines
     vary: Mapping[str, tuple[float, float]] | None = None,  # uncertain parameter -> its range

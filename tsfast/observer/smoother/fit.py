@@ -111,7 +111,8 @@ class PinnSmoother:
     def __init__(
         self,
         system: System,  # the plant's equations
-        noise_std: Mapping[str, float],  # sensor -> the std of its noise, in its unit
+        # sensor (an output, a state or an expression) -> the std of its noise, in its unit
+        noise_std: Mapping[str, float],
         x_prior: Any,  # [state], a guess at the first state, which the system could really be in
         # [state], each one's size and how far off `x_prior` may be; None: from the ranges
         x_scale: Any = None,

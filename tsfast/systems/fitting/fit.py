@@ -32,7 +32,7 @@ def fit_parameters(
     bounds: Mapping[str, Any] | None = None,
     # known first states: [state], or a dict of some; or a list, one for each record
     x0: Any = None,
-    x0_guess: Any = None,  # likewise, but only a first guess
+    x0_guess: Any = None,  # first guesses of the first states, in the forms of `x0`
     # sensor -> the std of its noise, in its unit; None estimates it
     noise_std: Mapping[str, float] | None = None,
     keep_outliers: bool = False,  # believe every reading, and set none aside
