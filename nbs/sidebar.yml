@@ -316,6 +316,8 @@ website:
               - catalog/version_2.ipynb
               - storage.ipynb
               - export/c_system.ipynb
+              - export/c_surrogate.ipynb
+              - export/c_estimators.ipynb
               - export/c_delays.ipynb
               - export/c_model.ipynb
               - export/c_files.ipynb

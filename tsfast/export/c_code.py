@@ -10,9 +10,14 @@ import os
 import re
 from typing import Any
 
+from .c_estimators import describe_filter, describe_observer
 from .c_files import CFiles, write_files
 from .c_model import CModel
+from .c_surrogate import describe_surrogate
 from .c_system import describe_fit, describe_system
+from ..observer import FusedEstimator, LearnedObserver
+from ..observer.filters.kalman import KalmanFilter
+from ..pinn import Surrogate
 from ..systems import System
 from ..systems.fitting.result import Fit
 
@@ -22,7 +27,15 @@ def _described(model: Any, **settings: Any) -> CModel:
         return describe_system(model, **settings)
     if isinstance(model, Fit):
         return describe_fit(model, **settings)
-    raise TypeError(f"model must be a System or a fit, got {type(model).__name__}")
+    if isinstance(model, Surrogate):
+        return describe_surrogate(model, **settings)
+    if isinstance(model, KalmanFilter | LearnedObserver):
+        if settings:
+            raise TypeError(f"an estimator is exported as it was made, with no {list(settings)}")
+        return (describe_filter if isinstance(model, KalmanFilter) else describe_observer)(model)
+    kinds = "a System, a fit, a Surrogate, a Kalman filter or a LearnedObserver"
+    advice = "; export its parts a and b" * isinstance(model, FusedEstimator)
+    raise TypeError(f"model must be {kinds}, got {type(model).__name__}{advice}")
 
 
 def describe(model: Any, name: str | None = None, **settings: Any) -> CModel:
