@@ -2,6 +2,7 @@
 
 import ctypes
 import subprocess
+import warnings
 import zipfile
 
 import casadi
@@ -191,8 +192,11 @@ def fits():
     u = np.random.default_rng(0).uniform(-1, 1, 40).repeat(8)[:, None]
     v = truth.simulate([0], np.r_[u[:2], u[:-2]], 0.1)
     record = Record({"push": u[:, 0]}, {"v": v[:, 0] + 1e-3 * np.sin(np.arange(320) ** 2)}, 0.1)
-    grey = tsfast.fit_parameters(guess, record, ["gain", "drag"], delay=["push"], show_bar=False)
-    return grey, tsfast.fit_model(record, order=1, seed=0, show_bar=False)
+    with warnings.catch_warnings(action="ignore"):  # rough fits serve as well
+        grey = tsfast.fit_parameters(
+            guess, record, ["gain", "drag"], delay=["push"], show_bar=False
+        )
+        return grey, tsfast.fit_model(record, order=1, seed=0, show_bar=False)
 
 
 def test_a_fit_runs_as_it_did_on_its_record(fits, tmp_path):
@@ -383,7 +387,8 @@ def test_a_black_box_runs_in_fmpy(fits, unit):
     times = 0.1 * np.arange(320)
     signal = np.rec.fromarrays([times, fit.inputs[0][:, 0]], names=["time", "push"])
     result = fmpy.simulate_fmu(unit(fit)[0], stop_time=times[-1], input=signal)
-    assert_allclose(result["v"], fit.outputs[0][:, 0], atol=0.05)
+    held = np.r_[fit.inputs[0][:1], fit.inputs[0][:-1]]  # a step ends under the input it began with
+    assert_allclose(result["v"], fit.system.observe(fit.states[0], held)[:, 0], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", [*SYSTEMS, "learned term", "black box"])

@@ -198,8 +198,8 @@ class Code(Flow):
         "Room for `size` doubles in each lane; what it holds at first is unknown."
         if self.small:
             return self.cell(FLOAT, size)
-        start = self.workspace_size
-        self.workspace_size += -(-size * self.lanes // 8) * 8
+        start, line = self.workspace_size, 1 if self.portable else 8  # of the cache
+        self.workspace_size += -(-size * self.lanes // line) * line
         return Array(self, self.at_entry(f"getelementptr double, ptr %work, i64 {start}"), size)
 
     def variables(self, **first: Any) -> Any:

@@ -36,6 +36,11 @@ class Field:
         start = np.ravel(np.asarray(self.start, float))
         self.start = np.broadcast_to(start if start.size else 0.0, self.size)
 
+    def span(self, place: int) -> str:
+        "A channel's range in words, if it has one."
+        ends = [np.inf] if self.ranges is None else self.ranges[place]
+        return "{:g} to {:g}".format(*ends) if np.isfinite(ends).any() else ""
+
 
 class Function(NamedTuple):
     "A function of the header. In all C text, `$name` and `$NAME` stand for the model's name."
@@ -152,7 +157,7 @@ def _channels(model: CModel, own: Field) -> str:
     for place, (constant, name) in enumerate(zip(_constants(own), own.channels, strict=True)):
         note = quoted(name, True)
         note += f" in {quoted(model.units[name], True)}" if name in model.units else ""
-        note += "" if own.ranges is None else ", from {:g} to {:g}".format(*own.ranges[place])
+        note += f", from {span}" if (span := own.span(place)) else ""
         note += f", at first {own.start[place]:g}" * (own.role != "output")
         rows.append((constant, place, note))
     lines = [f"/* The places in {own.name} */", _enum([*rows, (n, len(rows), "their number")])]

@@ -265,9 +265,8 @@ def describe_system(
 
 def describe_fit(fit: Fit, **settings: Any) -> CModel:
     "The C model of a fit. It starts as the first record did, and has that record's sample time."
-    system, record, delay = fit.system, fit.records[0], {}
-    if isinstance(fit, ParameterFit):  # a black box has its dead times among its states
-        system, delay = fit.systems[0], fit.delay
+    system, record = fit.system, fit.records[0]
+    delay = fit.delay if isinstance(fit, ParameterFit) else {}  # a black box's are among its states
     dt = system.dt or (record.dt if record.t is None else np.median(np.diff(record.t)))
     usual = {"x0": fit.x0[0], "u0": fit.inputs[0][0], "dt": dt}
     return describe_system(system, delay, **usual | settings)

@@ -18,6 +18,8 @@ from ..pinn import Surrogate
 from ..pinn.ddpinn import DampedAnsatzPINN, PlainStep
 from ..pinn.surrogate.maps import Reading, output_reading, state_reading
 from ..systems import System
+from ..systems.fitting.constants import ParameterFit
+from ..systems.fitting.result import Fit
 
 # %% ../../nbs/export/casadi_function.ipynb #require
 def require(module: str, extra: str) -> Any:
@@ -128,13 +130,32 @@ def _of_surrogate(ca: Any, surrogate: Surrogate) -> Any:
     return function
 
 # %% ../../nbs/export/casadi_function.ipynb #to-casadi
+def _of_system(ca: Any, model: System | Fit, free: list[str]) -> Any:
+    if isinstance(model, ParameterFit) and any(model.delay.values()):
+        raise ValueError(
+            f"a CasADi function cannot hold the fit's delays {model.delay}. "
+            "Pass fit.system, and give it the inputs of that much earlier"
+        )
+    system = model.system if isinstance(model, Fit) else model
+    known_names("params", free, system.param_names)
+    sizes = {"x": len(system.states), "u": len(system.inputs)} | ({"p": len(free)} if free else {})
+
+    def of(name: str, graph: Graph) -> Any:
+        timed = {"t": 1} if "t" in graph.kinds else {}
+        return _of_graph(ca, name, graph, system, sizes | timed, free)
+
+    function = of("x_next" if system.dt else "dxdt", system.dynamics_graph)
+    function.observe = of("y", system.output_graph)
+    return function
+
+
 def to_casadi(
-    model: Surrogate | System,
+    model: Surrogate | System | Fit,  # a fit is that of `fit_parameters` or of `fit_model`
     params: tuple[str, ...] | list[str] = (),  # of a System: those that become the argument `p`
 ) -> Any:
-    "`model` as a `casadi.Function`, with its working ranges in the attribute `ranges`."
-    if not isinstance(model, Surrogate | System):
-        raise TypeError(f"model must be a Surrogate or a System, got {type(model).__name__}")
+    "`model` as a `casadi.Function`, with the attribute `ranges`; a system's has `observe` too."
+    if not isinstance(model, Surrogate | System | Fit):
+        raise TypeError(f"model must be a fit, a Surrogate or a System, got {type(model).__name__}")
     if isinstance(params, str) or not isinstance(params, Collection):
         advice = "The function takes no dt: it is the model's own step, or else its rates"
         raise TypeError(f"params must be a list of parameter names, got {params!r}. {advice}")
@@ -145,11 +166,4 @@ def to_casadi(
                 "params is for a System; a surrogate takes those it was trained to vary"
             )
         return _of_surrogate(ca, model)
-    known_names("params", params, model.param_names)
-    sizes = {"x": len(model.states), "u": len(model.inputs)} | (
-        {"p": len(params)} if params else {}
-    )
-    sizes |= {"t": 1} if "t" in model.rhs_graph.kinds else {}
-    return _of_graph(
-        ca, "x_next" if model.dt else "dxdt", model.dynamics_graph, model, sizes, params
-    )
+    return _of_system(ca, model, params)

@@ -18,8 +18,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-import numpy as np
-
 from .c_code import describe
 from .c_files import compile_library, find_compiler
 from .c_model import CModel, Field, c_name, header, source
@@ -83,14 +81,12 @@ def _unit(model: CModel, variable: _Variable) -> str | None:
 
 def _add_variable(parent: Element, model: CModel, variable: _Variable, reference: int) -> None:
     name, own, place, causality = variable
-    ends = [np.inf] if own.ranges is None else own.ranges[place]
-    about = "working range {:g} to {:g}".format(*ends) if np.isfinite(ends).all() else None
     entry = _add(
         parent,
         "ScalarVariable",
         name=name,
         valueReference=reference,
-        description=about,
+        description=f"working range {span}" if (span := own.span(place)) else None,
         causality=causality,
         variability="tunable" if own.role == "parameter" else "continuous",
         initial={"input": None, "output": "calculated"}.get(own.role, "exact"),
