@@ -2886,6 +2886,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                    'tsfast/pinn/surrogate/runner.py'),
                                               'tsfast.pinn.surrogate.runner.ReadyStep.__init__': ( 'pinn/surrogate/runner.html#readystep.__init__',
                                                                                                    'tsfast/pinn/surrogate/runner.py'),
+                                              'tsfast.pinn.surrogate.runner.ReadyStep.take_over': ( 'pinn/surrogate/runner.html#readystep.take_over',
+                                                                                                    'tsfast/pinn/surrogate/runner.py'),
                                               'tsfast.pinn.surrogate.runner.ReadyStep.takes': ( 'pinn/surrogate/runner.html#readystep.takes',
                                                                                                 'tsfast/pinn/surrogate/runner.py'),
                                               'tsfast.pinn.surrogate.runner.Runner': ( 'pinn/surrogate/runner.html#runner',

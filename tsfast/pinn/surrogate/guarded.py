@@ -243,12 +243,18 @@ def write_run(code: Code, shape: Shape, job: Any, data: Any) -> Any:
     fresh = dict.fromkeys(ACCOUNT, 0.0) | {"error": job.gain * job.usual_error}
     fresh |= {"wait": job.first_check, "gap": job.first_check}
     run = code.variables(**fresh, who=NETWORK, status=float(SOLVED), row=0, streak=0, ahead=0)
+
+    def keep_account() -> None:
+        for k, name in enumerate(ACCOUNT):
+            job.account[k] = getattr(run, name)
+
     write.copy(data.x0, job.x, n)
     with code.when(job.stepping != 0):
         with code.when(write.apart(data.x0, data.solved.onwards(n)) == 0.0):
             write.copy(data.z.onwards(r), data.z, r)
             for k, name in enumerate(ACCOUNT):
                 setattr(run, name, job.account[k])
+        keep_account()  # as it is before the step, in case that must be taken again
 
     write.copy(data.p, job.params, shape.n_params)
     changed = write.total(
@@ -263,9 +269,8 @@ def write_run(code: Code, shape: Shape, job: Any, data: Any) -> Any:
         run.row += 1
     data.status[0], data.status[1] = run.status, run.row.to(FLOAT)
 
-    with code.when(job.stepping != 0):
-        for k, name in enumerate(ACCOUNT):
-            job.account[k] = getattr(run, name)
+    with code.when((job.stepping != 0) & (run.status == SOLVED)):
+        keep_account()
         with code.when(run.coded != 0.0):
             write.decode(data.z.onwards(r), data.solved.onwards(n))
     return run

@@ -231,7 +231,8 @@ class ReadyStep(Runner):
         self.x0, self.u, self.p = np.zeros(n), np.zeros((2, m)), self.own.copy()
         self.given: dict[str, float] = {}
         solved, self.who, self.status = np.full((2, n), np.nan), np.zeros(1, np.uint8), np.zeros(2)
-        z, self.last = np.zeros((2, r)) if self.basis else solved, solved[1]
+        z = self.z = np.zeros((2, r)) if self.basis else solved
+        self.last = solved[1]
         self.data = [a[None] for a in (self.x0, self.u, self.p, z, solved, self.who, self.status)]
         self.places = {name: k for k, name in enumerate(surrogate.system.param_names)}
         self.ready = self.job(2, True, self.data)
@@ -249,6 +250,11 @@ class ReadyStep(Runner):
                 return False
             self.p[:], self.given = p, dict(params)
         return True
+
+    def take_over(self, failed: "ReadyStep") -> None:
+        "Stand where `failed` stood before its last step."
+        self.arrays["account"][:] = failed.arrays["account"]
+        self.z[1], self.last[:] = failed.z[0], failed.x0
 
     def __call__(self, x: Any, u: Any, u_next: Any, params: Any) -> Any:
         n, _, m, ends = self.shape[:4]
@@ -279,6 +285,9 @@ def ready_step(surrogate: Any, fallback: bool, *arguments: Any) -> tuple[ndarray
     "The next state and whether the solver made it, or None for a call that needs `simulate`."
     ready = _current(pool := surrogate.ready[fallback], surrogate) or ReadyStep(surrogate, fallback)
     taken = ready(*arguments)
-    if ready.status[0] != NEEDS_STIFF:
-        pool.append(ready)
+    if ready.status[0] == NEEDS_STIFF:
+        surrogate.system.solver.was_stiff, failed = True, ready
+        (ready := ReadyStep(surrogate, fallback)).take_over(failed)
+        taken = ready(*arguments)
+    pool.append(ready)
     return taken
