@@ -299,7 +299,7 @@ def _function(definition: str, tables: dict[str, _Pointer], used: set[str]) -> s
     arguments = {name: alone for alone, name in re.findall(r"ptr (noalias )?%(\w+)", head)}
     f = _Expressions(uses, tables | {f"%{name}": _Pointer(name, "double") for name in arguments})
     _statements(f, instructions)
-    used.update(uses)
+    used.update(f.read)
     given = (f"double *{'restrict ' * bool(alone)}{name}" for name, alone in arguments.items())
     name, depth = head[head.index("@") + 1 : head.index("(")], 1
     lines = [f"static void {name}({', '.join(given)}) {{"]
@@ -317,12 +317,14 @@ def c_function(code: Code, name: str, arguments: Sequence[str] = ("job", "work")
     telling = {old: f"%{new}_{old[2:]}" for old, new in code.names.items()}
     assembly = re.sub(r"%v\d+\b", lambda found: telling.get(found[0], found[0]), assembly)
     stored = re.findall(r"^@(\w+) = private constant \[\d+ x (\w+)\] \[(.*)\]", assembly, re.M)
-    tables, used = {f"@{table}": _Pointer(table, kind) for table, kind, _ in stored}, set[str]()
+    first = {entries: table for table, _, entries in reversed(stored)}  # equal tables are one
+    tables = {f"@{table}": _Pointer(first[entries], kind) for table, kind, entries in stored}
+    used = set[str]()
     definitions = re.findall(r"^define .*?^}", assembly, re.M | re.S)
     functions = [_function(definition, tables, used) for definition in definitions]
     arrays = "".join(
         c_array(table, [*map(_literal, _WORD.findall(entries)[1::2])])
-        for table, _, entries in stored
-        if f"@{table}" in used
+        for entries, table in first.items()
+        if table in used
     )
     return "\n".join([arrays, *functions]).lstrip()
