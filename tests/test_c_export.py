@@ -81,7 +81,7 @@ def follow(c, u, dt, ramps=False):
         c.u = now
         assert c.observe() >= 0
         states.append(c.x.copy()), outputs.append(c.y.copy())
-        assert (c.call("ramp", dt, following) if ramps else c.step(dt)) >= 0
+        assert (c.ramp(dt, following) if ramps else c.step(dt)) >= 0
     return np.array(states), np.array(outputs)
 
 

@@ -702,6 +702,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                 'tsfast/export/c_files.py'),
                                        'tsfast.export.c_files.RunningC.observe': ( 'export/c_files.html#runningc.observe',
                                                                                    'tsfast/export/c_files.py'),
+                                       'tsfast.export.c_files.RunningC.ramp': ( 'export/c_files.html#runningc.ramp',
+                                                                                'tsfast/export/c_files.py'),
                                        'tsfast.export.c_files.RunningC.step': ( 'export/c_files.html#runningc.step',
                                                                                 'tsfast/export/c_files.py'),
                                        'tsfast.export.c_files._is_free': ('export/c_files.html#_is_free', 'tsfast/export/c_files.py'),

@@ -50,10 +50,10 @@ def describe(model: Any, name: str | None = None, **settings: Any) -> CModel:
 
 # %% ../../nbs/export/c_code.ipynb #to-c
 def to_c(
-    model: Any,  # a system, a fit, a surrogate, an extended filter or a learned observer
+    model: Any,  # a system, a fit, a surrogate, a Kalman filter or a learned observer
     folder: str | os.PathLike[str],  # made if it is missing; other files in it are left alone
-    name: str | None = None,  # of the files, and the prefix of every C name; by default the model's
-    **settings: Any,  # of a system or a fit: `x0`, and `rtol`, `atol`, `method` and `max_steps`
-) -> CFiles:
+    name: str | None = None,  # of the files, and the prefix in C; None takes the system's name
+    **settings: Any,  # those of the model's kind, in the table above
+) -> CFiles:  # their paths
     "Write `model` as NAME.h and NAME.c, with a program NAME_example.c."
     return write_files(describe(model, name, **settings), folder)

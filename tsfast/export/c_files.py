@@ -65,17 +65,13 @@ class RunningC:
         self.init()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        getattr(self, name)[:] = value
+        getattr(self, name)[:] = value  # the field stays where C reads it
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the model's struct has no field {name!r}")
 
-    def call(
-        self,
-        name: str,  # of a function in the header, without the model's name
-        *arguments: Any,  # those after the struct: numbers, and arrays of the size that it reads
-    ) -> int:  # its status
-        "Call any function on the struct."
+    def call(self, name: str, *arguments: Any) -> int:
+        "Internal: call a function of the header, on numbers and on arrays of the size it reads."
         arrays = [np.array(argument, float) for argument in arguments]
         given = (a.ctypes if a.ndim else ctypes.c_double(a.item()) for a in arrays)
         return getattr(self._library, f"{self._name}_{name}")(self._address, *given)
@@ -90,6 +86,14 @@ class RunningC:
     ) -> int:  # the status
         "Go on by one sample."
         return self.call("step", float(dt))
+
+    def ramp(
+        self,
+        dt: float,  # in the model's time unit
+        u_next: Any,  # [input], at the end of the step
+    ) -> int:  # the status
+        "Go on by one sample, while the input goes in a line from `u` to `u_next`."
+        return self.call("ramp", float(dt), np.broadcast_to(u_next, self.u.shape))
 
     def observe(self) -> int:  # the status
         "Fill `y`, the outputs of a system or a surrogate."

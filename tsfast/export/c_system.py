@@ -269,4 +269,6 @@ def describe_fit(fit: Fit, **settings: Any) -> CModel:
     delay = fit.delay if isinstance(fit, ParameterFit) else {}  # a black box's are among its states
     dt = system.dt or (record.dt if record.t is None else np.median(np.diff(record.t)))
     usual = {"x0": fit.x0[0], "u0": fit.inputs[0][0], "dt": dt}
-    return describe_system(system, delay, **usual | settings)
+    described = describe_system(system, delay, **usual | settings)
+    described.about += " It was fitted to inputs that ramp between samples." * (fit.hold == "foh")
+    return described

@@ -46,7 +46,7 @@ def _unused(name: str, taken: set[str]) -> str:
 
 def _variables(model: CModel) -> list[_Variable]:
     "Inputs first, and those that cannot be set last."
-    found, taken = list[_Variable](), set[str]()
+    found, taken = list[_Variable](), {"time"}
     for own in (
         f for role in ("input", "output", "parameter", "state") for f in model.having(role)
     ):
@@ -123,7 +123,7 @@ def _description(model: CModel, variables: list[_Variable], guid: str) -> bytes:
     status = {"name": _unused("status", taken), "valueReference": 0, "causality": "output"}
     status |= {"variability": "discrete", "description": f"a sum of flags. {codes}"}
     _add(_add(listed, "ScalarVariable", **status), "Integer")
-    time = {"name": _unused("time", taken), "valueReference": len(variables)}
+    time = {"name": "time", "valueReference": len(variables)}
     _add(_add(listed, "ScalarVariable", **time, causality="independent"), "Real", unit=time_unit)
 
     structure, last = _add(root, "ModelStructure"), len(variables) + 1
