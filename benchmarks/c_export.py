@@ -15,6 +15,7 @@ from tsfast.export.c_files import find_compiler
 from tsfast.systems import adm1, pendulum, tubular_reactor
 
 N = 200  # steps
+TUNED = "-O3", "-march=native", "-ffp-contract=fast"
 DRIVER = """
 #include "model.h"
 int model_run(model_model *m, const double *u, double n, double dt) {
@@ -66,9 +67,9 @@ def measure(system, x0, u, dt, settings, folder: Path) -> list[str]:
     files, writing = timed(lambda: to_c(system, folder, "model", x0=x0, **settings))
     (compiling, size), driver = compiled(files), folder / "driver.c"
     driver.write_text(DRIVER)
-    c = files.load(str(driver))
+    c, tuned = files.load(str(driver)), files.load(str(driver), *TUNED)
 
-    def in_c():
+    def in_c(c=c):
         c.init()
         assert c.call("run", u, len(u), dt) >= 0
 
@@ -78,7 +79,8 @@ def measure(system, x0, u, dt, settings, folder: Path) -> list[str]:
             x = system.step(x, row, dt)
         return x
 
-    times = [f"{1e6 * cpu_seconds(run, 20) / len(u):.3g}" for run in (in_c, in_python)]
+    runs = in_c, lambda: in_c(tuned), in_python
+    times = [f"{1e6 * cpu_seconds(run, 20) / len(u):.3g}" for run in runs]
     apart = abs(c.x - in_python()) / np.ptp(system.state_range, axis=1)
     sizes = [f"{n / 1000:.3g}" for n in (size, 8 * sum(f.size for f in files.model.fields))]
     return [*times, f"{apart.max():.0e}", *sizes, f"{writing:.1f}", f"{compiling:.1f}"]
@@ -95,12 +97,12 @@ def main() -> None:
     report = Report("Systems as C")
     report.text(
         f"{N} calls of `step` under a changing input, from a C loop and from a Python loop; the "
-        f"least of 20 runs. The compiler is `{version}` with `-O2`, for any processor of its kind; "
-        "Python's solver is compiled for this one. *Apart* is the largest difference of the last "
-        "states, as a share of their ranges."
+        f"least of 20 runs. The compiler is `{version}` with `-O2`, or *tuned* with "
+        f"`{' '.join(TUNED)}` for this processor, as Python's solver is. *Apart* is the largest "
+        "difference of the last states, as a share of their ranges."
     )
-    header = ["System", "States", "C [µs]", "Python [µs]", "Apart", "Code [kB]", "Struct [kB]"]
-    report.table([*header, "`to_c` [s]", "Compiling [s]"], rows)
+    header = ["System", "States", "C [µs]", "Tuned [µs]", "Python [µs]", "Apart", "Code [kB]"]
+    report.table([*header, "Struct [kB]", "`to_c` [s]", "Compiling [s]"], rows)
     report.save()
 
 

@@ -761,6 +761,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'tsfast.export.c_system._fields': ('export/c_system.html#_fields', 'tsfast/export/c_system.py'),
                                         'tsfast.export.c_system._functions': ( 'export/c_system.html#_functions',
                                                                                'tsfast/export/c_system.py'),
+                                        'tsfast.export.c_system._is_near': ('export/c_system.html#_is_near', 'tsfast/export/c_system.py'),
                                         'tsfast.export.c_system._on_point': ('export/c_system.html#_on_point', 'tsfast/export/c_system.py'),
                                         'tsfast.export.c_system._reach_function': ( 'export/c_system.html#_reach_function',
                                                                                     'tsfast/export/c_system.py'),

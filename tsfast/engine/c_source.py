@@ -190,8 +190,8 @@ def _result(f: _Expressions, words: list[str]) -> tuple[str, str]:
     name = words[2][1:].removeprefix("llvm.").split(".")
     if name[0] == "vector":
         f.settle(words[-1])
-        lanes = (_in_lane(f.value(words[-1]), k) for k in range(_split(words[-2])[1]))
-        return words[1], f"({(' | ' if name[2] == 'or' else ' + ').join(lanes)})"
+        each = (_in_lane(f.value(words[-1]), k) for k in range(_split(words[-2])[1]))
+        return words[1], f"({(' | ' if name[2] == 'or' else ' + ').join(each)})"
     given = [f.value(word) for word in words[4::2]]
     if name[0] == "fmuladd":
         return words[1], "({} * {} + {})".format(*given)

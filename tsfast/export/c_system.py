@@ -20,7 +20,8 @@ from ..engine.graph import MAX_NODES, Graph
 from ..engine.integrator import Run, integrate
 from ..engine.problem import Problem
 from ..engine.solver import Solver, stiff_method
-from ..engine.values import FLOAT
+from ..engine.term import Reach
+from ..engine.values import FLOAT, Value
 from .c_delays import delay_code
 from .c_model import STATUSES, CModel, Field, Function
 from ..systems import System
@@ -37,7 +38,10 @@ class _OneSample(jobs.Job):
         self.arrays = {"out": x, "u": u, "p": params, "times": clock, "start": clock[2:]}
         self.fields = dict(zip(jobs.FIELDS, posed.tolist(), strict=False)) | {"rows": 2}
         tables = (job[len(jobs.FIELDS) :].reshape(3, -1).tolist() for job in (posed, wary))
-        found, floors = code.variables(turned=False), Constants(code, np.where(p < 0, -np.inf, 0))
+        found, floors = (
+            code.variables(turned=False),
+            Constants(code, [*np.where(p < 0, -np.inf, 0)]),
+        )
         for j in code.range(len(p) if (posed != wary).any() else 0):
             found.turned |= params[j] < floors[j]
         for name, usual, other in zip(jobs.PER_STATE, *tables, strict=True):
@@ -88,24 +92,28 @@ def graph_function(graph: Graph, name: str) -> tuple[str, int]:
     return c_function(code, name, (*arrays, "work")), code.workspace_size
 
 # %% ../../nbs/export/c_system.ipynb #reach
+def _is_near(code: Code, reach: Reach, at: Array) -> Value:
+    points, search = Constants(code, [*reach.points.flat]), code.variables(row=0, near=False)
+    with code.repeat(lambda: (search.row < len(points)) & ~search.near):
+        apart = [(at[i] - points[search.row + i]) * (1 / r) for i, r in enumerate(reach.radius)]
+        search.near, search.row = sum(v * v for v in apart) <= 1.0, search.row + len(at)
+    return search.near
+
+
 def _reach_function(system: System) -> tuple[str, int]:
     "`unreached`, called like a graph's function: whether a term is used beyond its data."
     code, arrays = _on_point()
     found = code.variables(beyond=False)
     for name, term in system.terms.items():
-        for call in system.term_calls[name] if term.reach else ():
-            assert term.reach
-            (points, radius), d = term.reach, term.n_inputs
-            Emitter(code, call.part(range(d)))(arrays, at := code.array(d))
-            table, search = Constants(code, points.ravel()), code.variables(row=0, near=False)
-            with code.repeat(lambda s=search, size=points.size: (s.row < size) & ~s.near):
-                apart = [(at[i] - table[search.row + i]) * (1 / radius[i]) for i in range(d)]
-                search.near, search.row = sum(v * v for v in apart) <= 1.0, search.row + d
-            found.beyond |= ~search.near
+        if term.reach:
+            for call in system.term_calls[name]:
+                at = code.array(term.n_inputs)
+                Emitter(code, call.part(range(len(at))))(arrays, at)
+                found.beyond |= ~_is_near(code, term.reach, at)
     arrays["out"][0] = found.beyond.to(FLOAT)
     return c_function(code, "unreached", (*arrays, "work")), code.workspace_size
 
-
+# %% ../../nbs/export/c_system.ipynb #56e0bc60
 _CHECKS = """
 static int usable(const $name_model *m) {
     return all_finite(m->x, $NAME_N_X) && all_finite(m->u, $NAME_N_U)

@@ -205,7 +205,10 @@ def _cast_where_needed(graph: Any) -> None:
             graph.node.insert(k, before)
 
 # %% ../../nbs/export/onnx_file.ipynb #to-onnx
-def to_onnx(model: Any, path: str | os.PathLike[str]) -> None:
+def to_onnx(
+    model: Any,  # a network of one of the kinds in the table above
+    path: str | os.PathLike[str],  # of the file to write
+) -> None:
     "Write one step of `model` to `path`, with its ranges and sample time as metadata."
     kinds = [kind for kind in _plan.registry if kind is not object]
     if type(model) not in kinds:  # a subclass may step in another way
