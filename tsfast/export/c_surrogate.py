@@ -142,25 +142,23 @@ def describe_surrogate(surrogate: Surrogate, fallback: bool = True, **start: Any
     fields["work"] = Field("work", "private", size=max(room, fields["work"].size))
     fields["guard"] = Field("guard", "private", size=size)
     fields["last"] = Field("last", "private", start=np.nan, size=2 * len(surrogate.state_names))
-    about = "Take x and t on by dt, which must be $NAME_DT, with u held."
-    functions = [step._replace(about=about, body="return guarded_step(m, dt, m->u);")]
+    held = "Take x and t on by dt, which must be $NAME_DT, with u held."
+    functions = [step._replace(about=held, body="return guarded_step(m, dt, m->u);")]
     if surrogate.hold == "foh":
         functions.append(ramp._replace(body="return guarded_step(m, dt, u_next);"))
     alone = "A step by the solver alone, while the input goes in a line from u to u_next."
     functions += [observe, Function(ramp.head.replace("_ramp", "_solve"), alone, ramp.body)]
-    reasons = {
-        name: (bit, f"{why}, so the solver took it") for name, (bit, why) in _REASONS.items()
-    }
+    about, reasons = "A network that steps a system.", {"UNTRAINED": _REASONS["UNTRAINED"]}
+    if fallback:
+        about += " The solver takes any step that is flagged UNTRAINED, DOUBTED or DRIFTED."
+        reasons = {k: (bit, f"{why}, so the solver took it") for k, (bit, why) in _REASONS.items()}
     return replace(
         base,
         name=f"{surrogate.system.name} surrogate",
-        about=f"A network that steps a system, {'with' if fallback else 'without'} the solver behind it.",
+        about=about,
         fields=[*fields.values()],
         functions=functions,
         definitions="\n".join([base.definitions, kernels, guard, _STEP]),
         fixed=True,
-        statuses={
-            **base.statuses,
-            **(reasons if fallback else {"UNTRAINED": _REASONS["UNTRAINED"]}),
-        },
+        statuses={**base.statuses, **reasons},
     )
