@@ -4,6 +4,7 @@ text, a file from another host, or a public name that is not explained or cannot
 import json
 import re
 import sys
+from functools import cache
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -29,21 +30,22 @@ class Page(HTMLParser):
         self.links: list[str] = []
         self.anchors: set[str | None] = {""}
         self.faults: list[str] = []
-        self.text = self.prose = ""
+        self.text: list[str] = []
+        self.prose: list[str] = []
         self.verbatim = 0  # how many open elements hold code or the source of a formula
         self.feed(source := path.read_text("utf-8"))
         self.faults += [f"loads {url}" for url in REMOTE_STYLE.findall(source)]
-        for patterns, text in (ANYWHERE, self.text), (IN_PROSE, self.prose):
+        for patterns, text in (ANYWHERE, "".join(self.text)), (IN_PROSE, "".join(self.prose)):
             for fault, pattern in patterns.items():
-                if match := re.search(f".{{0,20}}(?:{pattern}).{{0,20}}", text):
-                    self.faults.append(f"{fault} in {match[0]!r}")
+                if match := re.search(pattern, text):
+                    self.faults.append(f"{fault}: {text[match.start() :][:50]!r}")
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         given = {name: value for name, value in attrs if value}
         self.verbatim += tag in VERBATIM
         self.anchors.add(given.get("id"))
         self.links += [given[name] for name in ("href", "src") if name in given]
-        loaded = [given.get(name, "") for name in LOADED + ("href",) * (tag == "link")]
+        loaded = [given[name] for name in LOADED + ("href",) * (tag == "link") if name in given]
         self.faults += [f"loads {url}" for url in loaded if urlsplit(url).netloc]
         if tag == "img" and not given.get("alt", "").strip():
             self.faults.append(f"no alternative text for {given.get('src', '')[:80]}")
@@ -52,18 +54,22 @@ class Page(HTMLParser):
         self.verbatim -= tag in VERBATIM
 
     def handle_data(self, data: str) -> None:
-        self.text += data
-        self.prose += " " if self.verbatim else data
+        self.text.append(data)
+        self.prose.append(" " if self.verbatim else data)
+
+
+@cache
+def resolved(folder: Path, link: str) -> Path:
+    return (folder / unquote(link).lstrip("/")).resolve()
 
 
 def leads_nowhere(link: str, path: Path, site: Path, pages: dict[Path, Page]) -> bool:
     url = urlsplit(link)
     if url.scheme or url.netloc:
         return False
-    base = site if url.path.startswith("/") else path.parent
-    target = (base / unquote(url.path).lstrip("/")).resolve() if url.path else path
+    target = resolved(site if url.path[:1] == "/" else path.parent, url.path) if url.path else path
     lost_anchor = target in pages and unquote(url.fragment) not in pages[target].anchors
-    return not target.exists() or lost_anchor or target.suffix == ".ipynb"
+    return lost_anchor or not (target in pages or target.exists()) or target.suffix == ".ipynb"
 
 
 def page_faults(site: Path, pages: dict[Path, Page]) -> list[str]:

@@ -29,9 +29,16 @@ import tsfast
 from tsfast._modidx import d as module_index
 
 PACKAGES = "systems tsdata pinn observer world export catalog training models".split()
-RETURNED = ["tsfast.report.Report", "tsfast.observer.filters.kalman.KalmanFilter"]  # not imported
+RETURNED = ["tsfast.report.Report", "tsfast.observer.filters.kalman.KalmanFilter"]  # by functions
 UNLISTED = ("to_saved", "from_saved")
 Definition = ast.FunctionDef | ast.ClassDef
+
+
+class Argument(NamedTuple):
+    name: str
+    type: str = ""
+    meaning: str = ""
+    default: str = ""  # empty if there is none
 
 
 class Source(NamedTuple):
@@ -41,40 +48,36 @@ class Source(NamedTuple):
     comments: dict[int, tokenize.TokenInfo]
 
     def comment(self, part: ast.arg | ast.stmt | ast.expr) -> str:
-        "The comment after `part`, or on the lines above it."
-        lines = [line for line in range(part.lineno, part.end_lineno + 2) if line in self.comments]
-        lines = [line for line in lines if self._ends(part, line)]
-        above = part.lineno - 1
-        while above in self.comments and self.comments[above].line.lstrip().startswith("#"):
-            lines, above = [above, *lines], above - 1
-        texts = (self.comments[line].string for line in lines)
-        return " ".join(
-            re.sub(r"#\s*(noqa|type:).*|^#", "", text).strip() for text in texts
-        ).strip()
+        "The comment after `part`, and those on the lines above it."
+        first = part.lineno
+        while first - 1 in self.comments and self.comments[first - 1].line.lstrip()[0] == "#":
+            first -= 1
+        lines = self.comments.keys() & range(first, part.end_lineno + 1)
+        texts = (self.comments[line].string for line in sorted(lines))
+        return " ".join(re.sub(r"#\s*(noqa|type:).*|^#\s*", "", text) for text in texts).strip()
 
-    def _ends(self, part: Any, line: int) -> bool:
-        "Whether `line` is one of `part`, or closes the bracket that ruff put around its default."
-        return line <= part.end_lineno or self.comments[line].line.lstrip().startswith("),")
-
-    def parts(self) -> dict[str, tuple[str, str]]:
-        "The type and the comment of each argument or field, and of the result."
-        found, node = {}, self.node
+    def arguments(self) -> Iterator[Argument]:
+        "The fields of a class, or the arguments of a function and its result."
+        node = self.node
         if isinstance(node, ast.ClassDef):
-            fields = [part for part in node.body if isinstance(part, ast.AnnAssign)]
-            return {ast.unparse(f.target): (_type(f.annotation), self.comment(f)) for f in fields}
-        arguments = [part for part in ast.walk(node.args) if isinstance(part, ast.arg)]
-        for part in arguments:
-            found[part.arg] = (
-                _type(part.annotation),
-                self.comment(part) * (part.lineno > node.lineno),
-            )
+            for part in (part for part in node.body if isinstance(part, ast.AnnAssign)):
+                default = re.sub(r"^field\(default_factory=(\w+).*", r"\1()", _text(part.value))
+                yield Argument(part.target.id, _text(part.annotation), self.comment(part), default)
+            return
+        given = node.args
+        defaults = dict(zip(given.args[::-1], given.defaults[::-1], strict=False))
+        defaults |= zip(given.kwonlyargs, given.kw_defaults, strict=True)
+        parts = [part for part in ast.iter_child_nodes(given) if isinstance(part, ast.arg)]
+        on_line = Counter(part.lineno for part in [node, *parts])
+        for part in parts:
+            meaning = self.comment(part) if on_line[part.lineno] == 1 else ""
+            yield Argument(part.arg, _text(part.annotation), meaning, _text(defaults.get(part)))
         if node.returns:
-            found["return"] = _type(node.returns), self.comment(node.returns)
-        return found
+            yield Argument("return", _text(node.returns), self.comment(node.returns))
 
 
-def _type(annotation: ast.expr | None) -> str:
-    text = ast.unparse(annotation).strip("'") if annotation else ""
+def _text(expression: ast.expr | None) -> str:
+    text = ast.unparse(expression).strip("'") if expression else ""
     return "" if text == "Any" else text
 
 
@@ -99,13 +102,6 @@ def _source(defined: Any, member: str | None = None) -> Source | None:
     return Source(node, comments)
 
 
-class Argument(NamedTuple):
-    name: str  # with its stars
-    type: str
-    meaning: str
-    default: str  # empty if there is none
-
-
 @dataclass
 class Entry:
     "A public function, class or method."
@@ -125,13 +121,20 @@ class Entry:
         return _link(self.module, self.name)
 
     @property
+    def cited(self) -> str:
+        return f"[`{self.name}`]({self.link})"
+
+    @property
     def summary(self) -> str:
         return " ".join(self.doc.partition("\n\n")[0].split())
 
-    def part(self, name: str) -> tuple[str, str]:
-        "The type and the meaning of an argument. An override inherits the meaning."
-        found = [parts[name] for source in self.sources if name in (parts := source.parts())]
-        return found[0][0] if found else "", next((text for _, text in found if text), "")
+    def written(self, name: str) -> Argument:
+        "An argument as the source has it. An override inherits the meaning."
+        found = [
+            part for source in self.sources for part in source.arguments() if part.name == name
+        ]
+        meaning = next((part.meaning for part in found if part.meaning), "")
+        return found[0]._replace(meaning=meaning) if found else Argument(name)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -142,16 +145,17 @@ class Entry:
         return inspect.Signature([p for p in bare if p.name != "self"])
 
     def _default(self, parameter: inspect.Parameter) -> Any:
+        "The value where it reads well, and else the expression."
         if parameter.default is parameter.empty:
             return parameter.empty
-        text = getattr(parameter.default, "__name__", None) or repr(parameter.default)
-        return _Text("..." if "<" in text or len(text) > 80 else text)
+        text = repr(parameter.default)
+        return _Text(self.written(parameter.name).default if "<" in text or text[60:] else text)
 
     @property
     def arguments(self) -> Iterator[Argument]:
         for name, parameter in self.signature.parameters.items():
             starred, _, default = str(parameter).partition("=")
-            yield Argument(starred, *self.part(name), default)
+            yield self.written(name)._replace(name=starred, default=default)
 
 
 class _Text(str):
@@ -179,9 +183,9 @@ def _entry(value: Any, package: str) -> Entry:
         for base, source in bases.items()
         if "__init__" in vars(base) or hasattr(base, "_fields")
     ]
-    for source in reversed(bases.values()):
-        fields = {k: text for k, (_, text) in source.parts().items() if text and k[0] != "_"}
-        entry.attributes |= {k: v for k, v in fields.items() if k not in entry.signature.parameters}
+    for part in own.arguments():
+        if part.meaning and part.name[0] != "_" and part.name not in entry.signature.parameters:
+            entry.attributes[part.name] = part.meaning
     for member in dict.fromkeys(member for base in bases for member in vars(base)):
         defined = {base: source for base in bases if (source := _source(base, member))}
         sources = list(defined.values())
@@ -254,8 +258,8 @@ def _prose(text: str) -> str:
     )
 
 
-def _box(name: str, call: str, *blocks: str, style: str = "entry", title: str = "") -> str:
-    head = f"::: {{.{style}}}\n### {_code(title or name)} {{#api-{name}}}\n\n```python\n{call}\n```"
+def _box(name: str, call: str, *blocks: str, style: str = "entry") -> str:
+    head = f"::: {{.{style}}}\n### {_code(name)} {{#api-{name}}}\n\n```python\n{call}\n```"
     return "\n\n".join([head, *filter(None, blocks), ":::"])
 
 
@@ -268,7 +272,7 @@ def shown(entry: Entry) -> str:
         ]
         for name, kind, meaning, default in entry.arguments
     ]
-    kind, meaning = entry.part("return")
+    _, kind, meaning, _ = entry.written("return")
     returns = ": ".join(filter(None, [_code(kind) * (kind != "None"), _prose(meaning)]))
     methods = [f"[`{m.name.partition('.')[2]}`]({m.link})" for m in entry.members]
     attributes = [[_code(name, "name"), _prose(text)] for name, text in entry.attributes.items()]
@@ -306,7 +310,7 @@ def overview() -> str:
         names = tsfast._HOMES if package == "tsfast" else import_module(package).__all__
         values = [getattr(import_module(package), name) for name in names]
         listed = [entry for value in values for entry in public() if entry.value is value]
-        rows = [[f"[`{entry.name}`]({entry.link})", _prose(entry.summary)] for entry in listed]
+        rows = [[entry.cited, _prose(entry.summary)] for entry in listed]
         blocks += [f"## `{package}`", _table(["Name", "What it is"], rows)]
     return "\n\n".join(blocks)
 
@@ -316,17 +320,21 @@ def overview() -> str:
 
 @cache
 def _targets() -> dict[str, str]:
-    "Where a name in backticks leads. An internal one must be unique, and not a plain word."
+    "Where a name in backticks leads. A plain word such as `rmse` may mean anything, so has none."
     defined = [
         (module, name)
         for module, symbols in module_index["syms"].items()
         for name in (symbol.removeprefix(f"{module}.") for symbol in symbols)
-        if re.fullmatch(r"[A-Z]\w+|[a-z]+_\w+", name)
+        if re.fullmatch(r"[A-Z][a-z]+[A-Z]\w+|[a-z]+_\w+", name)
     ]
     count = Counter(name for _, name in defined)
     count.update(argument.name for entry in entries() for argument in entry.arguments)
     targets = {name: _link(module, name) for module, name in defined if count[name] == 1}
-    return targets | {entry.name: entry.link for entry in entries()}
+    for entry in entries():
+        targets[f"{entry.package}.{entry.name}"] = entry.link
+        if entry.package == "tsfast" or not entry.name.isalpha() or not entry.name.islower():
+            targets[entry.name] = entry.link
+    return targets
 
 
 _LINKABLE = re.compile(
@@ -342,7 +350,7 @@ def linked(text: str, page: Path) -> str:
 
     def replace(match: re.Match[str]) -> str:
         name = (match["code"] or match["text"] or "").strip("`").removesuffix("()")
-        target = _targets().get(re.sub(rf"^tsfast\.(({'|'.join(PACKAGES)})\.)?", "", name))
+        target = _targets().get(name)
         if not target or match["styled"]:
             return match[0]
         if match["code"]:
@@ -370,7 +378,7 @@ class Entries(Processor):
         ]
         self.nb.cells += [mk_cell(text, "markdown") for text in ends]
         if here:
-            names = ", ".join(map(_code, here))
+            names = ", ".join(entry.cited for entry in here.values())
             self.nb.cells.insert(1, mk_cell(f"**Reference:** {names}", "markdown"))
 
     def _shown(self, cell: Any, here: dict[str, Entry]) -> Iterator[Any]:
@@ -396,7 +404,7 @@ def add_to_search(site: Path) -> None:
     "Quarto indexes whole sections. An exact title or section ranks first, so each entry gets both."
     path = site / "search.json"
     front = [entry for entry in public() if entry.package == "tsfast"]
-    usual = {entry.name for entry in front} | {entry.part("return")[0] for entry in front}
+    usual = {entry.name for entry in front} | {entry.written("return").type for entry in front}
     found = [
         {
             "objectID": entry.link[1:],
@@ -408,7 +416,10 @@ def add_to_search(site: Path) -> None:
         }
         for entry in sorted(entries(), key=lambda entry: entry.name.split(".")[0] not in usual)
     ]
-    path.write_text(json.dumps(found + json.loads(path.read_text("utf-8"))), "utf-8")
+    for item in json.loads(path.read_text("utf-8")):
+        # With no anchor, the top of a page would be put before the better hits in it.
+        found.append(item | {"href": item["href"] + "#" * ("#" not in item["href"])})
+    path.write_text(json.dumps(found), "utf-8")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ if not quarto.doc.is_format("html:js") then
       if not link.target:match("^%a+:") then link.target = "nbs/" .. link.target end
       return link
     end,
+    Image = function(image) return pandoc.Image(image.attributes["fig-alt"] or image.caption, image.src) end,
   }}
 end
 
