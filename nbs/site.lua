@@ -4,8 +4,8 @@
 if not quarto.doc.is_format("html:js") then
   return {{
     Link = function(link)
-      if link.target:match("^/") then return link.content end  -- an entry, which only the site has
-      if not link.target:match("^%a+:") then link.target = "nbs/" .. link.target end
+      if link.target:match("^%a+:") or link.target:match("^#") then return end
+      link.target = "nbs/" .. link.target:gsub("^/(.*)%.html#api%-.*", "%1.ipynb")
       return link
     end,
     Image = function(image) return pandoc.Image(image.attributes["fig-alt"] or image.caption, image.src) end,
