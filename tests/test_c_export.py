@@ -273,7 +273,7 @@ def test_the_users_files_are_kept(tmp_path):
     assert (tmp_path / "own.c").read_text() == "mine" and not (tmp_path / "own.h").exists()
 
 
-def test_bad_arguments_are_refused(tmp_path, monkeypatch):
+def test_bad_arguments_are_refused(tmp_path, tmp_path_factory, monkeypatch):
     for settings, message in [
         ({"name": "../up"}, "name must be a letter"),
         ({"rtol": 2}, "rtol must lie"),
@@ -286,6 +286,8 @@ def test_bad_arguments_are_refused(tmp_path, monkeypatch):
         to_c("pendulum", tmp_path)
     with pytest.raises(ValueError, match="ends in .fmu"):
         to_fmu(pendulum(), tmp_path / "notes.txt")
+    with pytest.raises(RuntimeError, match="do not compile it with -ffast-math"):
+        to_c(SYSTEMS["discrete"](), tmp_path_factory.mktemp("fast")).load("-ffast-math")
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(FileNotFoundError, match="needs a C compiler"):

@@ -20,9 +20,14 @@ from .code import Code
 
 # %% ../../nbs/engine/c_source.ipynb #numbers
 PRELUDE = """\
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
+
+#if DBL_MANT_DIG != 53 || (defined __FINITE_MATH_ONLY__ && __FINITE_MATH_ONLY__)
+#error "this code needs 64-bit doubles with NaN and infinity; do not compile it with -ffast-math"
+#endif
 
 typedef union { double real; int64_t whole; } bits;
 """
@@ -235,11 +240,8 @@ def _effect(f: _Expressions, words: list[str]) -> str:
         return (
             f"memmove({f.pointer(words[4])}, {f.pointer(words[6])}, (size_t){f.value(words[8])});"
         )
-    given, called = [str(f.pointer(word).to("double")) for word in words[4::2]], f.pointer(words[2])
-    kind = f"void (*)({', '.join(['double *'] * len(given))})"
-    return (
-        f"{called if words[2][0] == '@' else f'(({kind})(intptr_t){called})'}({', '.join(given)});"
-    )
+    given = (str(f.pointer(word).to("double")) for word in words[4::2])
+    return f"{words[2][1:]}({', '.join(given)});"
 
 
 def _statements(f: _Expressions, instructions: Sequence[list[str]]) -> None:

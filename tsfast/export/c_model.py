@@ -49,7 +49,7 @@ class Function(NamedTuple):
     about: str
     body: str
 
-
+# %% ../../nbs/export/c_model.ipynb #e1984647
 STATUSES = {
     "BAD_ARGUMENT": (-1, "an input, a state, a parameter or dt is not a usable number"),
     "NOT_FINITE": (-job.NOT_FINITE, "the equations give NaN or infinity"),
