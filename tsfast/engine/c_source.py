@@ -134,7 +134,8 @@ class _Expressions:
             return self.known[word]
         if word in ("zeroinitializer", "poison") or word[0] == "<":
             return "k" if word[0] == "<" else "0"  # the one constant vector counts the lanes
-        text = c_number(_literal(word.rstrip(")").split()[-1]))
+        number = _literal(word.rstrip(")").split()[-1])
+        text = c_number(np.float32(number) if "(float" in word else number)
         return f"({text})" if text[0] == "-" else text
 
     def pointer(self, word: str, read: bool = True) -> _Pointer:
@@ -200,7 +201,7 @@ def _result(f: _Expressions, words: list[str]) -> tuple[str, str]:
     given = [f.value(word) for word in words[4::2]]
     if name[0] == "fmuladd":
         return words[1], "({} * {} + {})".format(*given)
-    return words[1], f"{name[0]}({', '.join(map(_bare, given))})"
+    return words[1], f"{name[0]}{'f' * ('float' in words[1])}({', '.join(map(_bare, given))})"
 
 
 def _define(f: _Expressions, name: str, words: list[str]) -> None:

@@ -53,7 +53,8 @@ def rows_at_once() -> int:
 
 
 def _emit_block(weights: Memory, sources: Sequence[Memory], n_in: int, width: int) -> list[Any]:
-    chains = 4 // len(sources)  # four sums in all hide the adder's latency
+    # Four sums in all hide the adder's latency. In C they would only take up the stack.
+    chains = 1 if weights.code.portable else 4 // len(sources)
 
     def four_inputs(i: Any, sums: list[Any]) -> list[Lanes]:
         for j in range(4):
