@@ -29,10 +29,12 @@ def _described(model: Any, **settings: Any) -> CModel:
         return describe_fit(model, **settings)
     if isinstance(model, Surrogate):
         return describe_surrogate(model, **settings)
-    if isinstance(model, KalmanFilter | LearnedObserver):
-        if settings:
-            raise TypeError(f"an estimator is exported as it was made, with no {list(settings)}")
-        return (describe_filter if isinstance(model, KalmanFilter) else describe_observer)(model)
+    if isinstance(model, KalmanFilter | LearnedObserver) and settings:
+        raise TypeError(f"an estimator is exported as it was made, with no {list(settings)}")
+    if isinstance(model, KalmanFilter):
+        return describe_filter(model)
+    if isinstance(model, LearnedObserver):
+        return describe_observer(model)
     kinds = "a System, a fit, a Surrogate, a Kalman filter or a LearnedObserver"
     advice = "; export its parts a and b" * isinstance(model, FusedEstimator)
     raise TypeError(f"model must be {kinds}, got {type(model).__name__}{advice}")

@@ -75,9 +75,18 @@ def _model(
     system, about = estimator.system, "Take the sample in y and u, dt after the last one"
     about += "; dt must be $NAME_DT." if estimator.even_only else ". The first dt is not used."
     function = Function("int $name_step($name_model *m, double dt)", about, _STEP.format(**step))
-    words = f"{system.name} {kind.split()[-1]}", f"{kind}, which estimates a state from readings."
-    timing = estimator.dt, estimator.even_only, system.units, system.time_unit
-    return CModel(*words, fields, [function], definitions, *timing, _STATUSES)
+    return CModel(
+        f"{system.name} {kind.split()[-1]}",
+        f"{kind}, which estimates a state from readings.",
+        fields,
+        [function],
+        definitions,
+        estimator.dt,
+        estimator.even_only,
+        system.units,
+        system.time_unit,
+        _STATUSES,
+    )
 
 
 def _on_beat(beat: float, count: str) -> str:

@@ -93,8 +93,13 @@ def _guard(surrogate: Surrogate, calls: Calls, fallback: bool) -> tuple[str, int
         return Value(code, code.spell(value, kind := code.kind(value), False), kind, False)
 
     settings = {k: float(getattr(surrogate.trust, k)) for k in guarded.SETTINGS[1:]}
-    settings |= {"dt": float(surrogate.dt), "n_rows": 2, "stepping": 1, "fallback": int(fallback)}
-    job = arrays | {name: partial(call, name) for name in calls}
+    settings |= {
+        "dt": float(surrogate.dt),
+        "n_rows": 2,
+        "stepping": 1,
+        "fallback": int(bool(fallback)),
+    }
+    job: dict[str, Any] = arrays | {name: partial(call, name) for name in calls}
     job |= {name: number(value) for name, value in settings.items()}
     data = {name: Numbers(code, f"%{name}", ()) for name in ("x0", "u", "p", "solved", "status")}
     data["z"] = code.field(None, 2 * shape.r) if surrogate.basis else data["solved"]
