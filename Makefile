@@ -61,7 +61,7 @@ pretrained-%: .venv/.dev  ## rebuild a shipped model, as in `make pretrained-eul
 	touch $@
 
 .venv/.dev: .venv/.runtime
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,onnx,casadi]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,parquet,tdms,onnx,casadi]'
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers/requirements.txt

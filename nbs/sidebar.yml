@@ -214,8 +214,12 @@ website:
           - section: Measurements
             contents:
               - tsdata/columns.ipynb
+              - tsdata/header.ipynb
               - tsdata/sheets.ipynb
               - tsdata/arrays.ipynb
+              - tsdata/clocks.ipynb
+              - tsdata/stamps.ipynb
+              - tsdata/series.ipynb
               - tsdata/timebase.ipynb
           - section: Fitting constants
             contents:

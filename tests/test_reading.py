@@ -1,6 +1,8 @@
 """Files as people save them give the clean record, or an error with the place and the cause."""
 
+import re
 from datetime import datetime, timedelta
+from zipfile import ZipFile
 
 import h5py
 import numpy as np
@@ -76,6 +78,21 @@ TEXTS = {
     "month name": with_stamps(lambda t: f"{t:%d-%b-%Y %H:%M:%S.%f}"),
     "clock past midnight": with_stamps(lambda t: f"{t:%H:%M:%S.%f}"),
     "date and clock": with_stamps(lambda t: f"{t:%Y-%m-%d;%H:%M:%S.%f}", "Date;Time"),
+    "newest first": "\n".join(["time,force,x", *BODY[::-1]]),
+    "a row twice": with_line(8, "1.5,0,0\n" + BODY[6]),
+    "header again": with_line(8, "Page 2\n\ntime,force,x\n" + BODY[6]),
+    "wrapped names": CLEAN.replace("time,force,x", 'time,"force\n[N]","x\n[m]"'),
+    "spaces and units": CLEAN.replace(",", " ").replace("time force x", "time [s] force [N] x [m]"),
+    "a long preamble": "Channel,force,x\n" + "Gain,2,3\n" * 20 + "note\n" * 950 + CLEAN,
+    "a summary": CLEAN + "\nStatistics,force,x\nMittel,1,2\nStreuung,3,4\n",
+    "a late comment": CLEAN.replace("\n7.0,", "\n" * 99 + "# a,b,c,d,e,f,g\n7.0,"),
+    "a unit that is a name": CLEAN.replace("x\n", "x\ns,force,x\n"),
+    "compact": with_stamps(lambda t: f"{t:%Y%m%dT%H%M%S.%f}"),
+    "ctime": with_stamps(lambda t: f"{t:%a %b %d %H:%M:%S.%f CET %Y}"),
+    "year first": with_stamps(lambda t: f"{t:%y/%m/%d %H:%M:%S.%f}"),
+    "japanese": with_stamps(lambda t: f"{t:%Y}年{t.month}月{t.day}日 {t:%H:%M:%S.%f}"),
+    "minutes past the hour": with_stamps(lambda t: f"{t:%M:%S.%f}"),
+    "other names": with_stamps(lambda t: f"{t:%d.%m.%Y;%H:%M:%S.%f}", "Päivä;time"),
     "epoch": with_stamps(lambda t: 1.7e9 + (t - START).total_seconds()),
 }
 
@@ -97,9 +114,7 @@ def test_encodings(tmp_path, label, encoding):
 
 
 FAULTS = {
-    "gap": (with_line(8, None), "line 8: a gap in time"),
     "reversal": (with_line(8, "0.3,1,1"), "line 8: time goes backwards"),
-    "repeat": (with_line(8, "1.25,1,1"), "line 8: time repeats"),
     "text": (with_line(8, "1.5,1,err"), "line 8, column 'x': the text 'err'"),
     "blank input": (with_line(8, "1.5,,1"), "line 8, column 'force': an input cannot be blank"),
     "blank time": (with_line(8, ",1,1"), "line 8: the time .* is blank"),
@@ -115,11 +130,23 @@ FAULTS = {
     "no such date": ("time,force,x\n2024-02-29,1,1\n2024-02-30,1,1\n", "line 3: '2024-02-30'"),
     "hours or minutes": ("time,force,x\n10:00,1,1\n10:01,1,1\n", "time_format="),
     "thousands or decimals": ("time\tforce\tx\n0\t1\t1,200\n1\t1\t1,300\n", "line 2.*decimal="),
-    "a lost day": (
-        "date,time,force,x\n"
-        + "".join(f"2024-01-0{d},0{h}:00:00,1,1\n" for d, h in [(1, 1), (1, 2), (1, 3), (2, 4)]),
-        "line 5: a gap",
+    "year or day": (
+        "time,force,x\n24/03/01,1,1\n24/03/02,1,1\n",
+        "line 3.*order with time_format=",
     ),
+    "year or day, dotted": (
+        "time,force,x\n24.03.01,1,1\n24.03.02,1,1\n",
+        "order with time_format=",
+    ),
+    "unknown zone": ("time,force,x\n2024-03-31 00:50 GMT,1,1\n2024-03-31 02:00 IST,1,1\n", "zone"),
+    "autumn": (
+        "time,force,x\n" + "2024-10-27 02:00,1,1\n2024-10-27 02:50,1,1\n" * 2,
+        "summer time",
+    ),
+    "another header": (CLEAN + "time,x,force\n9,1,1\n", "line 32: another header"),
+    "first value": (with_line(2, "0,err,err"), "line 2, column 'force': the text 'err'"),
+    "last time": (with_line(31, "7.2S,1,1"), "line 31, column 'time'"),
+    "coarse stamps": (with_stamps(lambda t: f"{t:%F %T}"), "time repeats.*dt="),
 }
 
 
@@ -139,20 +166,23 @@ def test_options_settle_what_the_file_leaves_open(tmp_path):
     assert read("thousands or decimals", decimal=".").y[0, 0] == 1200
     assert read("thousands or decimals", decimal=",").y[0, 0] == 1.2
     assert read("blank input", resample=True).u[6, 0] == pytest.approx((U[5] + U[7]) / 2)
+    assert read("year or day", time_format="%y/%m/%d").dt == 86400
+    check(write(tmp_path, FAULTS["coarse stamps"][0]), dt=0.25)
     check(write(tmp_path, FAULTS["no header"][0]), header=["time", "force", "x"])
 
 
 def test_a_given_dt_does_not_hide_a_gap_or_another_sample_time(tmp_path):
-    path = write(tmp_path, FAULTS["gap"][0])
-    with pytest.raises(ValueError, match="a gap in time"):
-        read_record(path, "force", "x", dt=0.25)
+    path = write(tmp_path, with_line(8, None))
+    with pytest.warns(UserWarning, match="1 rows are absent.*interpolated"):
+        record = read_record(path, "force", "x", dt=0.25)
+    assert np.isnan(record.y[6, 0]) and record.u[6, 0] == pytest.approx((U[5] + U[7]) / 2)
     assert len(read_record(path, "force", "x", time=False, dt=0.25)) == N - 1
     with pytest.raises(ValueError, match="sample time is 0.25, but dt=0.5"):
         read_record(write(tmp_path, CLEAN), "force", "x", "time", dt=0.5)
 
 
 def test_resampling_keeps_the_time_axis(tmp_path):
-    record = read_record(write(tmp_path, FAULTS["gap"][0]), "force", "x", resample=True)
+    record = read_record(write(tmp_path, with_line(8, None)), "force", "x", resample=True)
     np.testing.assert_allclose(record.y[:, 0], np.where(np.arange(N) == 6, np.nan, X))
     finer = read_record(write(tmp_path, CLEAN), "force", "x", resample=0.125)
     np.testing.assert_allclose(finer.y[1::2, 0], (X[1:] + X[:-1]) / 2)
@@ -199,8 +229,8 @@ def test_jitter_is_averaged_out_and_a_lost_row_is_not(tmp_path_factory, dt, jitt
     frame.to_csv(path)
     assert read_record(path, y="x").dt == dt
     frame.drop(lost).to_csv(path)
-    with pytest.raises(ValueError, match=f"line {lost + 2}: a gap"):
-        read_record(path, y="x")
+    record = read_record(path, y="x")
+    assert record.dt == dt and np.flatnonzero(np.isnan(record.y)).tolist() == [lost]
 
 
 def test_workbook(tmp_path):
@@ -221,6 +251,24 @@ def test_workbook(tmp_path):
     check(path, sheet="Log")
     with pytest.raises(ValueError, match="sheet 'Log Copy', row 7, column 'X'"):
         check(path, sheet="Log Copy")
+
+
+@pytest.mark.parametrize("column", "AC")
+@pytest.mark.parametrize("stored", ["<v />", "<v>0</v>"])
+def test_formulas_without_a_stored_value_are_named(tmp_path, column, stored):
+    book = openpyxl.Workbook()
+    for row in [["time", "force", "x", "twice"], *([*row, "=2*B2"] for row in ROWS)]:
+        book.active.append(row)
+    book.save(path := tmp_path / "run.xlsx")
+    check(path, time=None)  # formulas in other columns do no harm
+    for row in range(3, N + 2):
+        book.active[f"{column}{row}"] = f"={column}{row - 1}+0.25"
+    book.save(path)
+    with ZipFile(path) as old, ZipFile(path := tmp_path / "new.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"<v ?/>|<v></v>", stored.encode(), old.read(name)))
+    with pytest.raises(ValueError, match="row 3.*a formula has no stored value"):
+        check(path, time=None)
 
 
 def test_hdf5(tmp_path):
@@ -248,7 +296,7 @@ def test_matlab(tmp_path):
     check(path, x="y[1]")
 
 
-@pytest.mark.parametrize("suffix", [".h5", ".mat", ".xlsx", ".xls", ".csv"])
+@pytest.mark.parametrize("suffix", ".h5 .mat .xlsx .xls .ods .tdms .parquet .csv".split())
 def test_a_broken_file_is_refused_by_name(tmp_path, suffix):
     (path := tmp_path / f"run{suffix}").write_bytes(np.random.default_rng(0).bytes(999))
     with pytest.raises(ValueError, match=f"run{suffix}: "):
@@ -278,6 +326,8 @@ def test_the_unit_of_the_time_column_is_kept(tmp_path, label):
     "index",
     [
         pd.Index([0, 1, 2, 3, 9], name="time_s"),
+        pd.Index([0, 1, 2, 3, 9], name="Laufzeit (s)"),
+        pd.to_datetime([0, 1, 2, 3, 9], unit="s").rename("Aikaleima"),
         pd.Index([0, 1, 2, 3, 9], name="Elapsed Time (s)"),
         pd.to_datetime([0, 1, 2, 3, 9], unit="s"),
         pd.to_timedelta([0, 1, 2, 3, 9], unit="s"),
@@ -286,13 +336,60 @@ def test_the_unit_of_the_time_column_is_kept(tmp_path, label):
 def test_a_gap_is_found_in_a_time_column_that_was_not_named(tmp_path, index):
     frame = pd.DataFrame({"x": range(5)}, index)
     assert read_record(write(tmp_path, frame.iloc[:4].to_csv()), y="x").dt_in("s") == 1
-    with pytest.raises(ValueError, match="line 6: a gap"):
-        read_record(write(tmp_path, frame.to_csv()), y="x", dt=1)
+    assert len(read_record(write(tmp_path, frame.to_csv()), y="x", dt=1)) == 10
 
 
 def test_a_label_among_the_data_is_no_row_of_totals(tmp_path):
     rows = [f"{'max' if k % 10 > 4 else 'idle'},{k}" for k in range(30)]
     assert len(read_record(write(tmp_path, "\n".join(["mode,x", *rows])), y="x", dt=1)) == 30
+
+
+@pytest.mark.parametrize("step", [0.01, 0.0125, 0.0333])
+def test_a_longer_step_averages(tmp_path, step):
+    t = np.arange(3001) / 1000
+    signal = 2 * t + np.sin(2 * np.pi * t * 1.01 / step + 1)
+    path = write(tmp_path, pd.DataFrame({"t": t, "u": signal, "x": signal}).to_csv())
+    record = read_record(path, "u", "x", resample=step)
+    for values in record.u, record.y:
+        np.testing.assert_allclose(values[:, 0], 2 * record.time, atol=0.04)
+
+
+def test_a_slow_channel_among_fast_ones_is_averaged_too():
+    slow = np.where(np.arange(1001) % 10, np.nan, np.cos(np.pi * np.arange(1001) / 10))
+    assert abs(Record(y=slow, dt=1).resample(100).y).max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [0, 1, 3, 7, 14, 28],
+        [0, 1, 2, 3, 4, 4.6],  # a solver's stop time
+        [*range(20), 19.5, *range(20, 40)],  # an event between two grid points
+        [*range(30), *np.arange(30) + 33.4],  # a restart off the beat
+        [*range(30), *range(10**9, 10**9 + 30)],
+        np.cumsum(np.random.default_rng(0).uniform(0.5, 1.5, 300)) // 0.001,
+        [0, *np.logspace(-12, 6, 40)],
+    ],
+)
+def test_an_uneven_log_keeps_its_times(tmp_path, times):
+    path = write(tmp_path, "\n".join(["time,x", *(f"{t},{k}" for k, t in enumerate(times))]))
+    record = read_record(path, y="x")
+    np.testing.assert_allclose(record.t, np.subtract(times, times[0]))
+    assert record.y[:, 0].tolist() == list(range(len(times)))
+    with pytest.raises(ValueError, match="uneven.*Leave it out"):
+        read_record(path, y="x", time="time", dt=0.7)
+
+
+def test_a_gap_in_a_column_of_unknown_meaning_is_kept_or_named(tmp_path):
+    def log(step):
+        return write(tmp_path, "\n".join(["x,n", *(f"7,{step * k}" for k in [0, 1, 2, 3, 4, 9])]))
+
+    assert len(read_record(log(1), y="x", dt=0.5)) == 10
+    with pytest.raises(ValueError, match="no time base.*is it 'n'"):
+        read_record(log(0.5), y="x")
+    with pytest.raises(ValueError, match="line 7: a gap in the even steps of 'n'"):
+        read_record(log(0.5), y="x", dt=0.5)
+    assert read_record(log(0.5), y="x", time="n").time[-1] == 4.5
 
 
 def test_a_coarser_grid_keeps_lone_measurements(tmp_path):

@@ -17,8 +17,9 @@ import torch
 from torch import Tensor
 
 from ..arrays import count
-from .reading import SUFFIXES, NoTimeBase, read_record
+from .reading import SUFFIXES, read_record
 from .record import Channels, Record, channel_sources
+from .series import NoTimeBase
 
 # %% ../../nbs/tsdata/loaders.ipynb #windows
 class Windows:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import as_array, as_channels, positive, require_finite
+from .timebase import even_grid, find_grid, resampled, typical_step
 
 # %% ../../nbs/tsdata/record.ipynb #time-units
 SECONDS_PER_UNIT = {
@@ -117,7 +118,8 @@ def _even_step(name: str, t: np.ndarray) -> float:
         raise ValueError(
             f"{name} has uneven sample times (steps from {np.diff(t).min():.7g} to "
             f"{np.diff(t).max():.7g}), and this needs one sample time. fit_parameters takes them "
-            "as they are; for other tools, put the record on an even grid"
+            "as they are; for other tools, put the record on an even grid with its "
+            "resample(), or read it with resample=True"
         )
     return float(step)
 
@@ -238,6 +240,26 @@ class Record:
         new_u = pick(self.u, self.u_names, list(inputs.values()), "u")
         new_y = pick(self.y, self.y_names, list(outputs.values()), "y")
         return self._with(new_u, new_y, slice(None), list(inputs), list(outputs))
+
+    def resample(
+        self,
+        dt: float
+        | None = None,  # the new sample time, in the record's unit; None for its usual one
+    ) -> "Record":
+        "The record on an even grid: interpolated to a shorter step, and averaged to a longer one."
+        if self.t is None and dt in (None, self.dt):
+            return self
+        if len(time := self.time) < 2:
+            raise ValueError(f"{self.name} has one row, which cannot be resampled")
+        if dt is None:
+            dt = found.step if (found := find_grid(time)) else typical_step(time)
+        grid = even_grid(time, positive("dt", dt))
+        u, y, x = (np.empty((len(grid), side.shape[1])) for side in (self.u, self.y, self.x))
+        for old, new in (self.u, u), (self.y, y), (self.x, x):
+            for i, values in enumerate(old.T):
+                new[:, i] = resampled(time, values, grid, bridge=new is u)
+        rest: Any = {"x_names": self.x_names, "name": self.name, "time_unit": self.time_unit}
+        return Record(u, y, dt, self.u_names, self.y_names, x=x, **rest)
 
     def _with(self, u: np.ndarray, y: np.ndarray, rows: slice, *names: Any) -> "Record":
         dt, t = (self.dt * (rows.step or 1), None) if self.t is None else (None, self.t[rows])
