@@ -276,7 +276,7 @@ def read_clock(columns: dict[str, Column], heading: tuple[str, str], request: Re
     first = next(iter(columns.values()))
     if "time" in columns:
         numeric = not (request.time_format or first.cells.dtype.kind == "S")
-        numeric = numeric and not _are_stamps(first.cells[:1])
+        numeric = numeric and not _are_stamps([first.cells[0]])
         return _numeric(first, heading, request) if numeric else _dated(*_stamps(first, request))
     if request.time_format and columns.keys() == {"date", "clock"}:
         pairs = zip(first.cells, columns["clock"].cells, strict=True)

@@ -139,11 +139,11 @@ def find_header(rows: Rows, request: Request) -> Header:
                 return beside
             found.setdefault(tuple(labels), (index, at[0]))  # a repeat is no rival
     headers = []
-    for known, (index, at) in found.items():
+    for known, (index, column) in found.items():
         header = _header_at(rows[: index + 200], index, list(known), request)
         end = min((k for k, _ in found.values() if k >= header.start), default=len(rows))
         below = [row for row in rows[header.start : end] if any(map(is_value, row))]
-        header.values = sum(not is_word(cell_at(row, at)) for row in below)
+        header.values = sum(not is_word(cell_at(row, column)) for row in below)
         if 2 * header.values > len(below):
             headers.append(header)
     if headers:

@@ -187,12 +187,12 @@ def _common_dt(records: Sequence[Record]) -> float:
 class DataLoaders:
     "The loaders of a data set, and what a model needs to know about its channels."
 
-    train: ShuffledLoader
-    valid: WindowLoader
+    train: ShuffledLoader  # random batches `(u, y)`, each [batch, time, channel]
+    valid: WindowLoader  # such batches, in order
     test: WindowLoader | None  # whole records, one in a batch
-    u_names: tuple[str, ...]
-    y_names: tuple[str, ...]
-    dt: float | None  # None if the files do not state a sample time
+    u_names: tuple[str, ...]  # the input channels
+    y_names: tuple[str, ...]  # the measured channels
+    dt: float | None  # the sample time, in the records' unit; None if the files state none
 
     def training_rows(self) -> tuple[np.ndarray, np.ndarray]:
         "All of the training split's `u` and `y`, each `[row, channel]` in float64."
@@ -207,11 +207,11 @@ def create_dls(
     win_sz: int = 100,  # rows in a window
     stp_sz: int = 1,  # rows between the starts of training windows
     bs: int = 64,  # windows in a batch
-    valid_stp_sz: int | None = None,  # `win_sz` by default
+    valid_stp_sz: int | None = None,  # likewise for validation; None for `win_sz`
     n_batches_train: int | None = 300,  # batches in an epoch; None for every window once
-    n_batches_valid: int | None = None,  # None for every window
+    n_batches_valid: int | None = None,  # batches in a validation; None for every window
     *,
-    seed: int | None = None,
+    seed: int | None = None,  # for the order of windows; None draws from torch's generator
     dtype: torch.dtype | None = None,  # float32, unless that would blur a channel
     **reading: Any,  # for `read_record`: time, dt, resample and so on
 ) -> DataLoaders:

@@ -23,7 +23,7 @@ from .record import Channels, Record, channel_sources
 from .series import NoTimeBase, Series, agreed, read_series
 from .sheets import TextFile, Workbook
 from .stamps import DAY
-from .timebase import Grid, find_grid, typical_step
+from .timebase import find_grid, typical_step
 
 # %% ../../nbs/tsdata/reading.ipynb #formats
 _HDF5, _WORKBOOKS = (".h5", ".hdf5", ".hdf", ".nc"), (".xlsx", ".xlsm", ".xlsb", ".ods")
@@ -52,19 +52,18 @@ def _open(path: Path, request: Request) -> AbstractContextManager[Source]:
     return nullcontext(TextFile(path, request))
 
 # %% ../../nbs/tsdata/reading.ipynb #time
-def _fill(series: Series, grid: Grid, request: Request, name: str) -> None:
-    "Put the rows on their grid, with NaN in the gaps, and bridge the inputs."
-    if grid.index is not None and request.inputs and not request.bridge:
-        first = series.time[(np.diff(grid.index) > 1).argmax()]
+def _fill(series: Series, places: np.ndarray, request: Request, name: str) -> None:
+    "Put the rows at their places on the grid, with NaN in the gaps."
+    if request.inputs and not request.bridge:
+        first = series.time[(np.diff(places) > 1).argmax()]
         warnings.warn(
-            f"{name}: {grid.index[-1] + 1 - len(grid.index)} rows are absent, the first "
-            f"{first:.6g} {series.unit or 'time units'} after the start; the inputs there are "
-            "interpolated",
+            f"{name}: {places[-1] + 1 - len(places)} rows are absent, the first {first:.6g} "
+            f"{series.unit or 'time units'} after the start; the inputs there are interpolated",
             stacklevel=4,
         )
-    for channel, values in series.values.items() if grid.index is not None else ():
-        series.values[channel] = np.full(np.max(grid.index) + 1, np.nan)
-        series.values[channel][grid.index] = values
+    for channel, values in series.values.items():
+        series.values[channel] = np.full(places[-1] + 1, np.nan)
+        series.values[channel][places] = values
 
 
 def _timing(series: Series, request: Request, name: str) -> tuple[float | None, str | None]:
@@ -74,8 +73,8 @@ def _timing(series: Series, request: Request, name: str) -> tuple[float | None, 
     if len(series.time) < 2:
         raise ValueError("a time column needs at least two rows")
     whole_days = series.dated and not (series.time[:9] % DAY).any()
-    if grid := find_grid(series.time, exact=whole_days):
-        _fill(series, grid, request, name)
+    if (grid := find_grid(series.time, exact=whole_days)) and grid.places is not None:
+        _fill(series, grid.places, request, name)
     step = grid.step if grid else None
     if request.dt and step and not request.bridge:
         return agreed(request.dt, step, series.unit)

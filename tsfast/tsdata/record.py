@@ -129,13 +129,13 @@ class Record:
 
     def __init__(
         self,
-        u: Any = None,  # an array, a data frame or a dict of columns; None without inputs
-        y: Any = None,  # likewise; NaN marks a missing measurement
-        dt: float | None = None,  # the sample time
-        u_names: Sequence[str] | None = None,
-        y_names: Sequence[str] | None = None,
+        u: Any = None,  # [time, input]: an array, a data frame or a dict of columns; None for none
+        y: Any = None,  # [time, output], likewise; NaN marks a missing measurement
+        dt: float | None = None,  # the sample time, in `time_unit`
+        u_names: Sequence[str] | None = None,  # the names of the columns of `u`
+        y_names: Sequence[str] | None = None,  # the names of the columns of `y`
         *,
-        t: Any = None,  # the time of each row, from any origin, in place of `dt`
+        t: Any = None,  # [time]: the time of each row, from any origin, in place of `dt`
         x: Any = None,  # reference states, given like `y`; NaN in the rows where they are unknown
         x_names: Sequence[str] | None = None,  # the names of the columns of `x`
         name: str = "record",  # stands for the record in messages and plots
@@ -181,12 +181,18 @@ class Record:
         "The time of each row, from 0."
         return np.arange(len(self)) * self.dt if self.t is None else self.t - np.float64(self.t[0])
 
-    def dt_in(self, time_unit: str | None) -> float:
+    def dt_in(
+        self,
+        time_unit: str | None,  # such as "ms", "s", "min", "h" or "d"
+    ) -> float:
         "The sample time in `time_unit`; plain `dt` if either unit is None."
         return self.dt * self._factor_to(time_unit)
 
-    def time_in(self, time_unit: str | None) -> np.ndarray:
-        "`time` in `time_unit`, likewise."
+    def time_in(
+        self,
+        time_unit: str | None,  # such as "ms", "s", "min", "h" or "d"
+    ) -> np.ndarray:  # [time]
+        "The time of each row from 0, in `time_unit`; plain `time` if either unit is None."
         return self.time * self._factor_to(time_unit)
 
     def _factor_to(self, time_unit: str | None) -> float:
@@ -202,23 +208,30 @@ class Record:
 
     def match(
         self,
-        input_names: Sequence[str],
-        output_names: Sequence[str],
+        input_names: Sequence[str],  # the model's inputs, in its order
+        output_names: Sequence[str],  # its outputs, likewise
         partial: bool = False,  # fill outputs that were not recorded with NaN
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray]:  # [time, input] and [time, output]
         "`u` and `y` with their channels in a model's order."
         return (
             _in_order(self.u, self.u_names, input_names, f"{self.name}: u"),
             _in_order(self.y, self.y_names, output_names, f"{self.name}: y", partial),
         )
 
-    def references(self, state_names: Sequence[str]) -> np.ndarray:
+    def references(
+        self,
+        state_names: Sequence[str],  # the model's states, in its order
+    ) -> np.ndarray:  # [time, state]
         "`x` with its channels in a model's order, and NaN for each state that it does not give."
         if not self.x.size:
             return np.full((len(self), len(state_names)), np.nan)
         return _in_order(self.x, self.x_names, state_names, f"{self.name}: x", partial=True)
 
-    def select(self, u: Channels | None, y: Channels) -> "Record":
+    def select(
+        self,
+        u: Channels | None,  # the inputs: a name, a list, or None for none
+        y: Channels,  # the measurements, likewise
+    ) -> "Record":
         "A record of the named channels. A dict `{new name: old name}` renames them."
         known = {
             name: values[:, i]
@@ -270,7 +283,7 @@ class Record:
         return len(self.y)
 
     def __getitem__(self, rows: slice) -> "Record":
-        "A stretch of the record, sharing its memory. A step keeps every n-th row, unfiltered."
+        "A stretch of the record, sharing its memory. A step picks rows; `resample` averages."
         if not isinstance(rows, slice):
             raise TypeError(f"a Record takes a slice, as in record[100:200]; got {rows!r}")
         return self._with(self.u, self.y, rows, self.u_names, self.y_names)

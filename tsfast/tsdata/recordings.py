@@ -94,8 +94,10 @@ class RecordingUnavailable(OSError):
     "A public recording is neither on this computer nor within reach."
 
 
-def fetch_recording(file: str) -> Path:
-    "The path of a checked copy of one of the files in the table above."
+def fetch_recording(
+    file: str,  # the name under which the recording was published
+) -> Path:
+    "The path of a checked copy of a public recording's file, which is downloaded once."
     import pooch
 
     if file not in _SOURCES:
@@ -169,33 +171,23 @@ def wiener_hammerstein() -> Splits:
     return {"train": [runs["train"]], "valid": [runs["valid"]], "test": [runs["test"][:78800]]}
 
 # %% ../../nbs/tsdata/recordings.ipynb #battery
-def _cell_log(part_of_name: str) -> dict[str, np.ndarray]:
-    from scipy.io import loadmat
-
+def _cell_log(part_of_name: str, resample: float | bool = False) -> Record:
+    "Current, voltage and charge as `u`, so that the few seconds without a reading are bridged."
     [file] = (file for file in _SOURCES if part_of_name in file)
-    return loadmat(fetch_recording(file), simplify_cells=True)["meas"]
+    return read_record(fetch_recording(file), ["Current", "Voltage", "Ah"], "Ah", resample=resample)
 
 
 def _drive_cycle(name: str, capacity: float) -> Record:
-    log = _cell_log(name)
-    second = log["Time"].astype(int)
-    counts = np.bincount(second)
-    logged = np.flatnonzero(counts)
-
-    def means(key: str) -> np.ndarray:  # the few seconds without a reading lie between the others
-        sums = np.bincount(second, log[key])
-        return np.interp(np.arange(len(counts)), logged, sums[logged] / counts[logged])
-
-    u, y, x = {"I": means("Current")}, {"V": means("Voltage")}, {"soc": 1 + means("Ah") / capacity}
-    return Record(u, y, 1, x=x, name=name, time_unit="s")
+    current, voltage, charge = _cell_log(name, resample=1).u.T
+    x = {"soc": 1 + charge / capacity}
+    return Record({"I": current}, {"V": voltage}, 1, x=x, name=name, time_unit="s")
 
 
 def battery() -> Splits:
     """A lithium-ion cell: current `I` (A, negative on discharge), voltage `V` and the reference
     state `soc`. Four drive cycles at 1 s, and under `slow` the discharge over twenty hours."""
     log = _cell_log("C20")
-    rows = log["Current"] < 0
-    current, voltage, charge, t = (log[key][rows] for key in ("Current", "Voltage", "Ah", "Time"))
+    current, voltage, charge, t = np.c_[log.u, log.time][log.u[:, 0] < 0].T
     capacity = np.ptp(charge)
     x = {"soc": (charge - charge.min()) / capacity}
     slow = Record({"I": current}, {"V": voltage}, t=t, x=x, name="C20", time_unit="s")
@@ -203,7 +195,9 @@ def battery() -> Splits:
     return {"slow": [slow], "train": [fit], "test": tests}
 
 # %% ../../nbs/tsdata/recordings.ipynb #skip
-def load_or_skip(loader: Callable[[], Splits]) -> Splits:
+def load_or_skip(
+    loader: Callable[[], Splits],  # such as `battery` or `silverbox`
+) -> Splits:
     "What `loader` returns, or `{}` after printing why its recording is unavailable."
     try:
         return loader()

@@ -128,8 +128,7 @@ class Sheet(Source):
     def _sample(self) -> Rows:
         key = self.header.key
         rows = (row for row in self.head if any(cell not in ("", None) for cell in row))
-        rows = islice(rows, 40)
-        kept = [row for row in rows if key is None or not is_word(cell_at(row, key))]
+        kept = [row for row in islice(rows, 40) if key is None or not is_word(cell_at(row, key))]
         return kept or self.head[:40]
 
     def peek(self, i: int) -> Sequence[Any]:
@@ -160,7 +159,7 @@ class Sheet(Source):
             kinds.append(np.stack([alone, misfit | (self.dense and _blank_rows(frame, [width]))]))
             for i in at:
                 parts[i].append(frame[i].to_numpy())
-        columns = {i: _stamps_or_text(np.concatenate(parts.pop(i) or [[]])) for i in at}
+        columns = {i: _stamps_or_text(np.concatenate(parts.pop(i) or [np.empty(0)])) for i in at}
         return columns, np.concatenate(kinds, axis=1)
 
     def load(self, at: Collection[int], clocks: Collection[int]) -> dict[int, Column]:

@@ -103,10 +103,11 @@ def stamp_parts(cell: Any) -> tuple[bool, bool]:
 # %% ../../nbs/tsdata/stamps.ipynb #fields
 def _fields(form: _Form, digits: np.ndarray, dated: bool) -> list[Any]:
     "The three numbers of the date, and the seconds since its start in UTC; NaN if there are none."
-    a, b, c, hour, minute, second, fraction, zone_hours, zone_minutes = (
+    numbers: list[Any] = [
         reduce(lambda number, digit: 10 * number + digit, digits.T[start:end], np.float64(0))
         for start, end in form.spans
-    )
+    ]
+    a, b, c, hour, minute, second, fraction, zone_hours, zone_minutes = numbers
     fraction = fraction / 10.0 ** (form.spans[6][1] - form.spans[6][0])
     if form.spans[5] == _ABSENT != form.spans[6] and not (form.kind or dated):
         hour, minute, second = 0.0, hour, minute  # 12:30.5
@@ -132,7 +133,8 @@ def _read_shapes(cells: np.ndarray, dated: bool) -> tuple[np.ndarray, dict[int, 
         text = cells[first : first + 8192]
         text = text if text.dtype.kind == "S" else text.astype("U80")
         text = text.astype(f"{text.dtype.kind}{np.strings.str_len(text).max() or 1}")
-        codes = text.view(np.uint8 if text.dtype.kind == "S" else np.uint32).reshape(len(text), -1)
+        codes: Any = text.view(np.uint8 if text.dtype.kind == "S" else np.uint32)
+        codes = codes.reshape(len(text), -1)
         digits = codes - codes.dtype.type(ord("0"))
         shapes = (codes - digits * (digits < 10)).view(text.dtype).ravel()
         alike = shapes[1:].tobytes() == shapes[:-1].tobytes()

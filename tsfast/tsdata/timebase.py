@@ -46,7 +46,7 @@ def typical_step(time: np.ndarray) -> float:
 # %% ../../nbs/tsdata/timebase.ipynb #grid
 class Grid(NamedTuple):
     step: float
-    index: np.ndarray | None = None  # the place of each row on the grid, if there are gaps
+    places: np.ndarray | None = None  # of each row on the grid, if there are gaps
 
 
 def _without_gaps(time: np.ndarray, steps: np.ndarray, exact: bool) -> Grid | None:
