@@ -8,6 +8,7 @@ from zipfile import ZipFile
 import h5py
 import nptdms
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from scipy.io import netcdf_file, savemat
@@ -271,6 +272,8 @@ def test_parquet(tmp_path, index):
         ("Date,Sunrise", "%Y-%m-%d,06:%d", 86400),
         ("Date", "%Y%m%d", 86400),
         ("Date", "%d/%m/%y", 86400),
+        ("Date", "%y/%m/%d", 86400),
+        ("Date", "%y.%m.%d", 86400),
         ("TIMESTAMP_START", "%Y%m%d%H%M", 1800),
         ("Logged", "%d-%b-%y %H.%M.%S", 1800),
     ],
@@ -405,3 +408,40 @@ def test_excel_97(tmp_path, mode, year):
 
 def test_a_stated_rate_and_a_text_file_called_xls(file):
     check(file(["Sample rate: 2 kHz", "a\tb", *map("{}\t{}".format, A, B)], "a.xls"), "b", 0.0005)
+
+
+@pytest.mark.parametrize("form", ["{0},{1},{2}", "{1},{0},{2}", "A,{1},{0},{2}"])
+def test_tags_that_are_numbers(file, form):
+    rows = [
+        form.format(at, *tag)
+        for at, b in zip(stamps(5), B, strict=True)
+        for tag in [(101, b), (7, 0)]
+    ]
+    check(file([form.format("Time", "Sensor ID", "Reading"), *rows]), "101", 5)
+
+
+def test_a_workbooks_dates_times_and_durations(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["Date", "Time", "Elapsed", "b"]] + [
+        [at.date(), at.time(), at - START, b] for at, b in zip(stamps(3600), B, strict=True)
+    ]:
+        book.active.append(row)
+    book.save(path := tmp_path / "a.xlsx")
+    for time in None, ["Date", "Time"], "Elapsed":
+        check(path, "b", 3600, time=time)
+
+
+def test_a_matlab_5_object_is_named(tmp_path):
+    def element(kind, data):
+        return struct.pack("<2I", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    def matrix(kind, *parts):
+        return element(14, element(6, struct.pack("<2I", kind, 0)) + b"".join(parts))
+
+    handle = element(5, struct.pack("<2i", 6, 1)), element(1, b""), element(6, bytes(24))
+    table = matrix(17, *(element(1, s) for s in (b"log", b"MCOS", b"table")), matrix(13, *handle))
+    savemat(path := tmp_path / "a.mat", {"b": B})
+    path.write_bytes(path.read_bytes() + table)
+    check(path, "b", 1, dt=1)
+    with pytest.raises(ValueError, match="'log' is a MATLAB table"):
+        read_record(path, y="speed", dt=1)

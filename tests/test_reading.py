@@ -87,6 +87,9 @@ TEXTS = {
     "a summary": CLEAN + "\nStatistics,force,x\nMittel,1,2\nStreuung,3,4\n",
     "a late comment": CLEAN.replace("\n7.0,", "\n" * 99 + "# a,b,c,d,e,f,g\n7.0,"),
     "a unit that is a name": CLEAN.replace("x\n", "x\ns,force,x\n"),
+    "spaced signs": CLEAN.replace(",1", ",+ 1"),
+    "comma and tab": CLEAN.replace(",", ",\t"),
+    "unit after a comma": CLEAN.replace("x", '"x, °F (S/N: 10)"'),
     "compact": with_stamps(lambda t: f"{t:%Y%m%dT%H%M%S.%f}"),
     "ctime": with_stamps(lambda t: f"{t:%a %b %d %H:%M:%S.%f CET %Y}"),
     "year first": with_stamps(lambda t: f"{t:%y/%m/%d %H:%M:%S.%f}"),
@@ -146,6 +149,11 @@ FAULTS = {
     "another header": (CLEAN + "time,x,force\n9,1,1\n", "line 32: another header"),
     "first value": (with_line(2, "0,err,err"), "line 2, column 'force': the text 'err'"),
     "last time": (with_line(31, "7.2S,1,1"), "line 31, column 'time'"),
+    "first time": (with_line(2, "inf,1,1"), "line 2: the time is not a finite"),
+    "digits of a clock": (
+        with_stamps(lambda t: f"{120058 + (t - START).total_seconds() + 40 * (t.hour == 0)}"),
+        "line 10.*colons",
+    ),
     "coarse stamps": (with_stamps(lambda t: f"{t:%F %T}"), "time repeats.*dt="),
 }
 
@@ -407,3 +415,18 @@ def test_names_never_swap_named_columns(table):
     assert Record(y=columns, y_names=["a", "c"], dt=1).y.tolist() == [[1, 2]]
     with pytest.raises(ValueError, match="unknown name .a.; expected any of ..b., .c.."):
         Record(y=columns, y_names=["b", "c"], dt=1)
+
+
+def test_rows_of_events_do_not_make_a_log_uneven(tmp_path):
+    assert read_record(write(tmp_path, CLEAN + "7.3,,\n"), y="x").dt == 0.25
+
+
+def test_a_spreadsheets_serial_dates_are_days(tmp_path):
+    rows = [f"{45365 + k / 8640:.10f},{k}" for k in range(30)]
+    record = read_record(write(tmp_path, "\n".join(["Timestamp,x", *rows])), y="x")
+    assert record.dt_in("s") == pytest.approx(10)
+
+
+@pytest.mark.parametrize("row", ["-,-", "  ", "[m],[m/s]"])
+def test_units_and_spacers_are_no_samples_without_a_clock(tmp_path, row):
+    assert len(read_record(write(tmp_path, f"x,v\n{row}\n1,2\n  \n3,4"), y=["x", "v"], dt=1)) == 2

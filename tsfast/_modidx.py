@@ -4258,6 +4258,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'tsfast.tsdata.clocks._named_clock': ('tsdata/clocks.html#_named_clock', 'tsfast/tsdata/clocks.py'),
                                       'tsfast.tsdata.clocks._numeric': ('tsdata/clocks.html#_numeric', 'tsfast/tsdata/clocks.py'),
                                       'tsfast.tsdata.clocks._parts': ('tsdata/clocks.html#_parts', 'tsfast/tsdata/clocks.py'),
+                                      'tsfast.tsdata.clocks._refuse_digits_of_a_clock': ( 'tsdata/clocks.html#_refuse_digits_of_a_clock',
+                                                                                          'tsfast/tsdata/clocks.py'),
                                       'tsfast.tsdata.clocks._rising_steps': ('tsdata/clocks.html#_rising_steps', 'tsfast/tsdata/clocks.py'),
                                       'tsfast.tsdata.clocks._stamps': ('tsdata/clocks.html#_stamps', 'tsfast/tsdata/clocks.py'),
                                       'tsfast.tsdata.clocks.find_clocks': ('tsdata/clocks.html#find_clocks', 'tsfast/tsdata/clocks.py'),

@@ -210,7 +210,7 @@ def read_netcdf3(path: Path) -> Tree:
 
 # %% ../../nbs/tsdata/arrays.ipynb #matlab
 def _walk(group: str, name: str, node: Any) -> Iterator[Vector]:
-    if type(node).__name__ in ("MatlabOpaque", "MatlabObject", "MatlabFunction"):
+    if type(node).__name__ in ("MatlabOpaque", "MatlabFunction"):
         own, _, kind = (
             map(_text, node.ravel()[0].tolist()[:3]) if "s2" in str(node.dtype) else "   "
         )
@@ -270,9 +270,9 @@ def _extra(module: str, extra: str) -> Any:
 def open_tdms(path: Path) -> Iterator[Tree]:
     "A National Instruments TDMS file."
     library, vectors = _extra("nptdms", "tdms"), []
-    with _damage("TDMS"):
-        file = library.TdmsFile.open(path)
-    with file:
+    with open(path, "rb") as stream:
+        with _damage("TDMS"):
+            file = library.TdmsFile.open(stream)
         for channel in (channel for group in file.groups() for channel in group.channels()):
             own = dict(channel.properties)
             if isinstance(start := own.get("wf_start_time"), np.datetime64):

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ from .stamps import DAY, day_number, read_stamps, stamp_parts
 # %% ../../nbs/tsdata/clocks.ipynb #names
 _USUAL = [
     "time",
-    "time ?stamp",
+    "time ?(stamp|string)",
     "date[ /]*(and |& )?time",
     "(elapsed ?time|time elapsed|elapsed|time ?stamp|time|t|zeit)( in)?[ /,]+(?P<unit>{})"
     "|elapsed ?time|time elapsed|elapsed|x value|tout|zeit|uhrzeit|zeitstempel|temps|tiempo",
@@ -46,14 +47,14 @@ _USUAL = [
 ]
 _USUAL[3] = _USUAL[3].format("|".join(SECONDS_PER_UNIT))
 _DATE = len(_USUAL) - 1
-_TIME_WORD = re.compile(r"time|zeit|elapsed|epoch|date|\butc\b|clock")
+_TIME_WORD = re.compile(r"time|zeit|elapsed|epoch|date|\b(utc|ts|secs?)\b|unix|clock")
 _LIKE_STAMP = re.compile(r"\d:\d\d|\d([-/.])\d\d?\1\d\d|\d[- ][A-Za-z]{3}[- ]\d|\d{8}[T_]\d")
 
 
 def time_unit(name: str, unit: str = "") -> str | None:
     "The unit of a time column, from its name or from a `unit` that is given apart."
     whole = plain(name)
-    own = "s" if whole == "x value" else whole if len(whole) > 3 or whole == "ms" else ""
+    own = "s" if whole == "x value" else whole if len(whole) > 3 or whole in ("ms", "sec") else ""
     units = plain(unit).partition(" since ")[0], unit_of(name), own
     return next((unit for unit in units if unit in SECONDS_PER_UNIT), None)
 
@@ -98,7 +99,7 @@ def _are_even(steps: np.ndarray, share: float = 0.8, within: float = 1e-3) -> bo
 
 
 def _is_coarse(cells: Sequence[Any]) -> bool:
-    return len(set(cells)) <= 0.6 * len(cells)
+    return sum(a == b for a, b in pairwise(cells)) >= 0.4 * len(cells)
 
 
 def _candidates(source: Source, free: Sequence[int]) -> Iterator[list[int]]:
@@ -153,6 +154,8 @@ def _is_time_of_day(cells: Sequence[Any]) -> bool:
 def _is_date(source: Source, i: int) -> bool:
     cells, named = _filled(source, i), name_rank(source.heading(i)[0]) == _DATE
     dates = (re.sub(r"([ T](0?0:00[:.0]*|12:00(:00)? AM)|\.0)$", "", str(cell)) for cell in cells)
+    if named and _are_stamps(cells) and ":" not in str(cells[0]):
+        return True
     written = len(cells) > 0 and (named or not is_number(cells[0]))
     return written and all(stamp_parts(date) == (True, False) for date in dates)
 
@@ -173,7 +176,8 @@ def _completed(source: Source, free: Sequence[int], best: int | None) -> dict[st
         coarse = (i for i in free if _is_coarse(_filled(source, i)))
         date = next(({"date": i} for i in (*named, *coarse) if _is_date(source, i)), {})
     if best is not None and is_clock:
-        return date | {"clock": best} if date else alone
+        elapsed = re.search("elapsed|duration|rel|run|test|lauf", plain(source.heading(best)[0]))
+        return date | {"clock": best} if date and not elapsed else alone
     return date | of_day if date or len(of_day) > 1 else alone
 
 # %% ../../nbs/tsdata/clocks.ipynb #83440fb2
@@ -253,6 +257,19 @@ def _stamps(column: Column, request: Request, **options: Any) -> tuple[np.ndarra
     return read_stamps(cells, column.place, request.dayfirst, request.time_format, **options)
 
 
+def _refuse_digits_of_a_clock(values: np.ndarray, column: Column) -> None:
+    "120059 followed by 120100 is no gap."
+    if np.ptp(values[[0, -1]]) < 40 or (values[:: len(values) // 500 + 1] % 100 >= 60).any():
+        return
+    steps, hundreds = np.diff(values), np.diff(values // 100) > 0
+    jumps = hundreds & (np.abs(steps - steps.min() - 40) < 1)
+    if jumps.sum() > max(hundreds.sum() / 2, values[0] < 1000):
+        raise ValueError(
+            f"{column.place(int(jumps.argmax()) + 1)}: {column.label!r} jumps like the digits of a "
+            "clock; write its times with colons, as 12:30:00"
+        )
+
+
 def _numeric(column: Column, heading: tuple[str, str], request: Request) -> Times:
     values, unit = _finite(column, request.decimal), time_unit(*heading)
     digits = f"{values[0]:.0f}"
@@ -261,8 +278,13 @@ def _numeric(column: Column, heading: tuple[str, str], request: Request) -> Time
             return _dated(*_stamps(column, request))
     if not unit and re.fullmatch(r"(1\d|20)\d{8}(\d{3}){0,3}", digits):
         unit = ["s", "ms", "us", "ns"][(len(digits) - 10) // 3]
-    if not unit and name_rank(heading[0]) in (2, _DATE) and 2e4 < values[0] < 7e4:
-        unit = "d"  # a spreadsheet's date that has lost its format
+    if not unit and 2e4 < values[0] < 7e4:  # a spreadsheet's dates that have lost their format?
+        head, rank = values[:40], name_rank(heading[0])
+        to_the_second = np.abs((head * DAY + 0.5) % 1 - 0.5).max() < 0.05
+        if rank in (2, _DATE) or (rank == 1 and to_the_second and (head.round(4) != head).any()):
+            unit = "d"
+    if not unit:
+        _refuse_digits_of_a_clock(values, column)
     # Nanoseconds since 1970 do not fit a float.
     exact = column.cells.astype(np.int64) if column.cells.dtype.kind in "iu" else values
     start, since = Fraction(exact[0].item()), (exact - exact[0]).astype(np.float64, copy=False)
@@ -292,7 +314,8 @@ def read_clock(columns: dict[str, Column], heading: tuple[str, str], request: Re
         seconds += parts[part] * SECONDS_PER_UNIT[part]
     if "clock" in columns:
         days, seconds = _stamps(columns["clock"], request, dated=True)
-        seconds = seconds + DAY * days
+        if (seconds := seconds + DAY * days).max() > DAY:  # no time of day, but the time elapsed
+            return _dated(0, seconds)
     if "date" in columns:
         return _dated(*_stamps(first, request, clock=seconds))
     if "year" not in parts:

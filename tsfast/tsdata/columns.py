@@ -107,7 +107,11 @@ def spellings(label: str, paths: bool = False) -> tuple[tuple[str, ...], ...]:
     "The names that a label answers to, from the closest to the loosest."
     whole = plain(label)
     bare, parts = _UNIT.sub("", whole), whole.split("/")
-    ends = ["/".join(parts[k:]) for k in range(1, len(parts))] if paths else parts[:1]
+    ends = (
+        ["/".join(parts[k:]) for k in range(1, len(parts))]
+        if paths
+        else re.split("/|, ", whole)[:1]
+    )
     return (whole,), (bare,), (re.sub(r" (ave|avg|mean|last)\.?$", "", bare),), (*map(plain, ends),)
 
 
@@ -152,7 +156,7 @@ UNSAVED = "=formula"  # stands for a formula whose value the workbook does not h
 _SIGNS = str.maketrans("−–—’\u00a0\u202f\u2009\0", "---'    ")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _NUMBER = re.compile(
-    r"[+-]?(?=\.?\d)(?:[1-9]\d{0,2}(?:[, ']\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?", re.ASCII
+    r"(?:[+-] *)?(?=\.?\d)(?:[1-9]\d{0,2}(?:[, ']\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?", re.ASCII
 )
 _GROUPING = str.maketrans("", "", ", '")
 _ONES = str.maketrans("023456789", "1" * 9)

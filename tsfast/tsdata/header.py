@@ -60,18 +60,23 @@ def _key(labels: list[str], below: Rows, first: int) -> int | None:
     return first if settings else None
 
 
-def _is_data(row: Sequence[Any], key: int | None, first: int, at: Sequence[int]) -> bool:
+def _is_data(below: Rows, k: int, key: int | None, first: int, at: Sequence[int]) -> bool:
+    row, following = below[k], cell_at(below, k + 1) or ()
     if str(cell_at(row, first)).startswith(("# ", "##", "//")):
         return False
-    if not any(map(is_value, row)):
+    if not any(map(is_value, row)):  # units, unless the first value is NaN or mistyped
         words = [str(cell).strip() for cell in row if not is_missing(cell)]
-        marked = any(str(cell_at(row, i) or "").strip() for i in at) and not words  # as by NaN
-        lone = len(words) == 1 and words[0][0] not in "[(" and at == [first] and len(row) == 1
-        return lone or (marked and key in (None, *at))
+        marked = not words and any("n" in str(cell_at(row, i) or "").lower() for i in at)
+        text = len(row) == len(words) == len(at) == 1 and words[0][0] not in "[("
+        return text or (marked and key in (None, *at))
     if key is None:
         return True
     cell = cell_at(row, first if is_missing(cell_at(row, key)) else key)
-    return not is_word(cell) or key in at or bool(re.search(r"\d", str(cell)))
+    odd = [
+        i for i, below_it in enumerate(following) if is_value(below_it) and is_word(cell_at(row, i))
+    ]
+    mistyped = odd == [key] and (k == 0 or key in at)
+    return not is_word(cell) or mistyped or bool(re.search(r"\d", str(cell)))
 
 
 def _header_at(rows: Rows, index: int, labels: list[str], request: Request) -> Header:
@@ -80,7 +85,7 @@ def _header_at(rows: Rows, index: int, labels: list[str], request: Request) -> H
     below = rows[index + 1 :]
     first = first_column(labels, below)
     key = _key(labels, below, first)
-    data = (k for k, row in enumerate(below) if _is_data(row, key, first, at))
+    data = (k for k in range(len(below)) if _is_data(below, k, key, first, at))
     start = index + 1 + next(data, len(below))
     timed = key is not None and name_rank(labels[key]) is not None and start - index < 5
     return Header(labels, index, start, key, matches, timed=timed, settings=rows[:start])
@@ -137,6 +142,9 @@ def find_header(rows: Rows, request: Request) -> Header:
         if at := [i for name in names for i in find_name(name, labels)[:1]]:
             if beside := _beside(rows, index):
                 return beside
+            above = rows[index - 1] if index else ()
+            if is_number(labels[at[0]]) and len(above) == len(labels) and all(above):
+                continue  # a long table's row, whose tag is a number
             found.setdefault(tuple(labels), (index, at[0]))  # a repeat is no rival
     headers = []
     for known, (index, column) in found.items():
@@ -152,5 +160,6 @@ def find_header(rows: Rows, request: Request) -> Header:
     wordy = [k for k in wordy if len(rows[k]) > 1 or not re.match(r'"?[-+\d]', str(rows[k][0]))]
     if not wordy:
         return Header()
-    index = max(wordy, key=lambda k: sum(not is_missing(cell) for cell in rows[k]))
+    widths = {k: sum(not is_missing(cell) for cell in rows[k]) for k in wordy}
+    index = max(wordy, key=lambda k: widths[k] - 1.5 * str(rows[k][0]).startswith("#"))
     return _header_at(rows, index, _labels(rows[index]), request)

@@ -73,7 +73,13 @@ def _timing(series: Series, request: Request, name: str) -> tuple[float | None, 
     if len(series.time) < 2:
         raise ValueError("a time column needs at least two rows")
     whole_days = series.dated and not (series.time[:9] % DAY).any()
-    if (grid := find_grid(series.time, exact=whole_days)) and grid.places is not None:
+    if not (grid := find_grid(series.time, exact=whole_days)):
+        # Rows of other channels, or of events, may be all that is off the grid.
+        ours = ~np.logical_and.reduce([np.isnan(values) for values in series.values.values()])
+        if 2 < ours.sum() < len(ours) and (grid := find_grid(series.time[ours], whole_days)):
+            series.values = {channel: values[ours] for channel, values in series.values.items()}
+            series.time = series.time[ours]
+    if grid and grid.places is not None:
         _fill(series, grid.places, request, name)
     step = grid.step if grid else None
     if request.dt and step and not request.bridge:

@@ -171,14 +171,20 @@ def wiener_hammerstein() -> Splits:
     return {"train": [runs["train"]], "valid": [runs["valid"]], "test": [runs["test"][:78800]]}
 
 # %% ../../nbs/tsdata/recordings.ipynb #battery
-def _cell_log(part_of_name: str, resample: float | bool = False) -> Record:
-    "Current, voltage and charge as `u`, so that the few seconds without a reading are bridged."
+def _cell_log(part_of_name: str) -> Record:
     [file] = (file for file in _SOURCES if part_of_name in file)
-    return read_record(fetch_recording(file), ["Current", "Voltage", "Ah"], "Ah", resample=resample)
+    return read_record(fetch_recording(file), y=["Current", "Voltage", "Ah"])
 
 
 def _drive_cycle(name: str, capacity: float) -> Record:
-    current, voltage, charge = _cell_log(name, resample=1).u.T
+    log = _cell_log(name)
+    second = log.time.astype(int)
+    counts = np.bincount(second)
+    logged = np.flatnonzero(counts)  # the few seconds without a reading lie between the others
+    current, voltage, charge = (
+        np.interp(np.arange(len(counts)), logged, np.bincount(second, v)[logged] / counts[logged])
+        for v in log.y.T
+    )
     x = {"soc": 1 + charge / capacity}
     return Record({"I": current}, {"V": voltage}, 1, x=x, name=name, time_unit="s")
 
@@ -187,7 +193,7 @@ def battery() -> Splits:
     """A lithium-ion cell: current `I` (A, negative on discharge), voltage `V` and the reference
     state `soc`. Four drive cycles at 1 s, and under `slow` the discharge over twenty hours."""
     log = _cell_log("C20")
-    current, voltage, charge, t = np.c_[log.u, log.time][log.u[:, 0] < 0].T
+    current, voltage, charge, t = np.c_[log.y, log.time][log.y[:, 0] < 0].T
     capacity = np.ptp(charge)
     x = {"soc": (charge - charge.min()) / capacity}
     slow = Record({"I": current}, {"V": voltage}, t=t, x=x, name="C20", time_unit="s")

@@ -14,7 +14,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from .clocks import Clock, Times, find_clocks, read_clock
+from .clocks import Clock, Times, find_clocks, name_rank, read_clock
 from tsfast.tsdata.columns import (
     Beat,
     Column,
@@ -108,7 +108,8 @@ def _counted(count: Column | None, rows: int, decimal: str | None) -> np.ndarray
             if ratio.max() > 1.5:
                 raise ValueError(
                     f"{count.place(int((ratio > 1.5).argmax()) + 1)}: a gap in the even steps of "
-                    f"{count.label!r}. If that is the time, name it with time= and leave dt out"
+                    f"{count.label!r}. If that is the time, name it with time= and leave dt out; "
+                    "if it has nothing to do with time, pass time=False"
                 )
     return np.arange(rows, dtype=float)
 
@@ -142,14 +143,15 @@ def _untimed(
     return Series(values, time, beats[0].unit, start)
 
 # %% ../../nbs/tsdata/series.ipynb #timed
-def _timed(values: dict, times: Times, beat: Beat, request: Request) -> Series:
+def _timed(values: dict, times: Times, beat: Beat, request: Request, name: str) -> Series:
     start, time, unit, dated = times
     in_unit = SECONDS_PER_UNIT[beat.unit] / SECONDS_PER_UNIT[unit] if unit and beat.unit else 1
     for step in filter(None, (request.dt, beat.step * in_unit)):
         if step == step and explains(step, time):
             return Series(values, step * np.arange(len(time)), unit or beat.unit, start, step)
     series = Series(values, time, unit, start, dated=dated)
-    if unit or not (request.dt or beat.step == beat.step) or not time.max() > 0:
+    vouched = unit or (request.time and name_rank(name) is not None)
+    if vouched or not (request.dt or beat.step == beat.step) or not time.max() > 0:
         return series
     own = np.unique(time)
     step = grid.step if (grid := find_grid(own)) else typical_step(own)
@@ -200,9 +202,10 @@ def _series(
         parts, count = {role: part[keep] for role, part in parts.items()}, count and count[keep]
     if not len(column.rows):
         raise ValueError(f"the columns {list(channels)} hold no numbers")
-    times = read_clock(parts, source.heading(clock[0][1]), request) if parts else None
+    heading = source.heading(clock[0][1]) if parts else ("", "")
+    times = read_clock(parts, heading, request) if parts else None
     if times and times.since.any():
-        series = _timed(values, times, beats[0], request)
+        series = _timed(values, times, beats[0], request, heading[0])
     elif times and request.time:
         raise ValueError("a time column needs at least two rows with different times")
     else:
@@ -225,7 +228,7 @@ def _check(values: np.ndarray, column: Column, is_input: bool, request: Request)
         raise ValueError(f"{column.place(row)}, column {column.label!r}: {cause}")
 
 # %% ../../nbs/tsdata/series.ipynb #long
-_VALUE = re.compile(r"(tag |point |v|numeric |float )?(value|val|reading|result|(mess)?wert)")
+_VALUE = re.compile(r"(tag|point|v|var|numeric|float)? ?(value|val|reading|(mess)?wert)")
 _TAG = re.compile(r"(tag|sensor|channel|point|signal|variable|parameter) ?(name|id|index)?|id")
 
 

@@ -357,7 +357,7 @@ class TextFile(Sheet):
                 keep_default_na=False,
                 na_values=_MARKERS if clocks else [""],  # else a lost sample would look empty
                 skip_blank_lines=False,
-                skipinitialspace=f"{self.separator} " in "".join(self.lines[:60]),
+                skipinitialspace=not clocks or f"{self.separator} " in "".join(self.lines[:60]),
                 low_memory=False,
                 chunksize=max(500_000 // self.width, 1000),
             )

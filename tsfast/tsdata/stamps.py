@@ -19,7 +19,7 @@ DAY = 86400
 # %% ../../nbs/tsdata/stamps.ipynb #words
 _MONTHS = "ja|jä feb mar|mär|mrz apr may|mai jun jul aug sep oct|okt nov dec|dez".split()
 _FILLER = re.compile(
-    r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|t|st|nd|rd|th|at|of|d|days?|[\u3000-\ud7ff]+"
+    r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*|mo|di|mi|do|fr|sa|so|t|st|nd|rd|th|at|of|d|days?|[\u3000-\ud7ff]+"
 )
 _ZONES = {  # hours ahead of UTC
     **dict(z=0, utc=0, gmt=0, wet=0, west=1, bst=1, cet=1, cest=2, mez=1, mesz=2, eet=2, eest=3),
@@ -172,11 +172,14 @@ def _orders(kind: str, dotted: bool, dayfirst: bool | None) -> list[str]:
 
 
 def _plausible(readings: dict[str, np.ndarray], seconds: np.ndarray) -> dict[str, np.ndarray]:
+    forward = {order: days for order, days in readings.items() if (np.diff(days) >= 0).all()}
+    if len(forward) < len(readings) and not any((np.diff(d) <= 0).all() for d in readings.values()):
+        readings = forward or readings
     steps = {order: np.abs(np.diff(days)) for order, days in readings.items()}
     unbroken = {o: readings[o] for o in steps if steps[o].max(initial=0) <= 1}
     if unbroken and np.ptp(seconds) > 0 and np.mean(next(iter(steps.values())) == 0) > 0.5:
         return unbroken
-    if "ymd" in steps and (moves := steps["ymd"][steps["ymd"] > 0]).size:
+    if len(steps) > 1 and "ymd" in steps and (moves := steps["ymd"][steps["ymd"] > 0]).size:
         yearly = np.quantile(moves, 0.5, method="higher") >= 365
         if yearly and any(steps[o].max() < steps["ymd"].max() for o in steps):
             return {order: days for order, days in readings.items() if order != "ymd"}
