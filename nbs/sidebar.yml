@@ -216,6 +216,8 @@ website:
               - tsdata/columns.ipynb
               - tsdata/header.ipynb
               - tsdata/sheets.ipynb
+              - tsdata/text.ipynb
+              - tsdata/workbooks.ipynb
               - tsdata/arrays.ipynb
               - tsdata/clocks.ipynb
               - tsdata/stamps.ipynb

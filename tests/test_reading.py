@@ -371,6 +371,7 @@ def test_a_slow_channel_among_fast_ones_is_averaged_too():
     "times",
     [
         [0, 1, 3, 7, 14, 28],
+        np.cumsum([2, 2, 3] * 4 + [2, 3] * 8),
         [0, 1, 2, 3, 4, 4.6],  # a solver's stop time
         [*range(20), 19.5, *range(20, 40)],  # an event between two grid points
         [*range(30), *np.arange(30) + 33.4],  # a restart off the beat

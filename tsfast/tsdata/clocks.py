@@ -41,13 +41,13 @@ _USUAL = [
     "time ?(stamp|string)",
     "date[ /]*(and |& )?time",
     "(elapsed ?time|time elapsed|elapsed|time ?stamp|time|t|zeit)( in)?[ /,]+(?P<unit>{})"
-    "|elapsed ?time|time elapsed|elapsed|x value|tout|zeit|uhrzeit|zeitstempel|temps|tiempo",
+    "|elapsed ?time|time elapsed|elapsed|x value|tout|zeit|uhrzeit|zeitstempel|tiempo",
     "t",
     "date|datum",
 ]
 _USUAL[3] = _USUAL[3].format("|".join(SECONDS_PER_UNIT))
 _DATE = len(_USUAL) - 1
-_TIME_WORD = re.compile(r"time|zeit|elapsed|epoch|date|\b(utc|ts|secs?)\b|unix|clock")
+_TIME_WORD = re.compile(r"time|zeit|temps|elapsed|epoch|date|\b(utc|ts|secs?)\b|unix|clock")
 _LIKE_STAMP = re.compile(r"\d:\d\d|\d([-/.])\d\d?\1\d\d|\d[- ][A-Za-z]{3}[- ]\d|\d{8}[T_]\d")
 
 
@@ -95,7 +95,7 @@ def _rising_steps(cells: Sequence[Any]) -> np.ndarray:
 
 
 def _are_even(steps: np.ndarray, share: float = 0.8, within: float = 1e-3) -> bool:
-    return len(steps) > 1 and np.mean(np.abs(steps / np.median(steps) - 1) < within) >= share
+    return len(steps) > 3 and np.mean(np.abs(steps / np.median(steps) - 1) < within) >= share
 
 
 def _is_coarse(cells: Sequence[Any]) -> bool:
@@ -292,7 +292,7 @@ def _numeric(column: Column, heading: tuple[str, str], request: Request) -> Time
         return Times(start * Fraction(SECONDS_PER_UNIT[unit]), since * SECONDS_PER_UNIT[unit], "s")
     return Times(start, since, unit)
 
-
+# %% ../../nbs/tsdata/clocks.ipynb #581d2eb8
 def read_clock(columns: dict[str, Column], heading: tuple[str, str], request: Request) -> Times:
     "The time of each row. `heading` is that of the clock's first column."
     first = next(iter(columns.values()))

@@ -225,6 +225,10 @@ def to_numbers(column: Column, decimal: str | None = None) -> np.ndarray:
     if column.cells.dtype.kind not in "OU":
         kind = column.cells.dtype
         raise ValueError(f"the column {column.label!r} holds {kind} values, not real numbers")
+    if (decimal or column.decimal) != ",":  # plain numbers among blanks need no second reading
+        values = pd.to_numeric(column.cells.astype(object), errors="coerce")
+        if values.dtype.kind in "iuf" and all(map(is_missing, set(column.cells[np.isnan(values)]))):
+            return np.asarray(values, np.float64)
     codes, cells = pd.factorize(column.cells.astype(object), use_na_sentinel=False)
 
     def refuse(k: Any, why: str) -> ValueError:

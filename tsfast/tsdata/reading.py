@@ -21,9 +21,10 @@ from .arrays import open_hdf5, open_tdms, read_matlab, read_netcdf3, read_parque
 from .columns import Request, Source
 from .record import Channels, Record, channel_sources
 from .series import NoTimeBase, Series, agreed, read_series
-from .sheets import TextFile, Workbook
 from .stamps import DAY
+from .text import TextFile
 from .timebase import find_grid, typical_step
+from .workbooks import Workbook
 
 # %% ../../nbs/tsdata/reading.ipynb #formats
 _HDF5, _WORKBOOKS = (".h5", ".hdf5", ".hdf", ".nc"), (".xlsx", ".xlsm", ".xlsb", ".ods")

@@ -78,7 +78,7 @@ def _rising(series: Series, column: Column) -> tuple[Series, Column]:
         )
         if series.dated:
             raise ValueError(doubt)
-        warnings.warn(f"{doubt}. The last row of each time was taken", stacklevel=5)
+        warnings.warn(f"{doubt}. The last row of each time was taken", stacklevel=6)
     return replace(series, values=values, time=time[last]), column[last]
 
 # %% ../../nbs/tsdata/series.ipynb #untimed

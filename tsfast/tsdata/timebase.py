@@ -75,7 +75,7 @@ def find_grid(time: np.ndarray, exact: bool = False) -> Grid | None:
         return None
     index = np.r_[0, counts.cumsum()].astype(np.int64)
     step, off = _line(time, index)
-    jitter = np.abs(steps[single] / step - 1).max() if len(time) > 20 else 0
+    jitter = np.ptp(steps[single]) / step if len(time) > 20 else 0
     return Grid(step, index) if np.abs(off).max() <= min(0.02 + jitter, 0.25) * step else None
 
 # %% ../../nbs/tsdata/timebase.ipynb #stated
