@@ -75,7 +75,7 @@ def _find_layout(lines: list[str], request: Request) -> tuple[Header, str]:
         return *header.merit[:2], separator != " ", len(header.labels), separator == ";"
 
     wanted = len(request.channels) + len(request.time or ())
-    for count in (100, HEAD_ROWS):
+    for count in (50, 150, HEAD_ROWS):
         text = "\n".join(lines[:count])
         head = _unwrapped(lines[:count]) if '"' in text else lines[:count]
         layouts = []
@@ -88,7 +88,7 @@ def _find_layout(lines: list[str], request: Request) -> tuple[Header, str]:
                 break
         header, separator = max(layouts, key=merit)
         long = header.key is not None and not header.values and text.count(request.channels[0]) > 9
-        if header.values >= 40 or long or len(lines) <= count:
+        if header.values >= 35 or long or len(lines) <= count:
             break
     return header, separator
 
@@ -106,7 +106,7 @@ class TextFile(Sheet):
             lines = "".join(islice(file, HEAD_ROWS)).lstrip("\ufeff").split("\n")
         header, self.separator = _find_layout(lines, request)
         self.lines, self.dense = lines[header.start :], self.separator == " "
-        super().__init__(_split(lines[: header.start + 60], self.separator), header, request)
+        super().__init__(_split(lines[: header.start + 40], self.separator), header, request)
         self.width = max(map(len, [self.labels, *self.head])) + 1
 
     def _open(self) -> Any:
