@@ -15,7 +15,7 @@ from scipy.io import savemat
 from tsfast import create_dls, read_record
 
 BLOCK = 1000
-REPEATS = {1000: 50, 1_000_000: 5, 10_000_000: 1}  # by the number of rows
+REPEATS = {1000: 200, 1_000_000: 5, 10_000_000: 1}  # by the number of rows
 
 
 def write_files(folder: Path, n_rows: int) -> dict[str, Path]:
@@ -76,14 +76,17 @@ def main() -> None:
                 pd.read_csv, files["CSV with dates"], parse_dates=["time"]
             )
             splits = {"train": [record], "valid": [record[:10_000]]}
-            jobs["`create_dls` and one epoch"] = partial(one_epoch, splits)
+            if n_rows > BLOCK:
+                jobs["`create_dls` and one epoch"] = partial(one_epoch, splits)
             for label, work in jobs.items():
-                cells.setdefault(label, []).append(measure(work, n_rows))
+                cells.setdefault(label, [] if n_rows == BLOCK else [""]).append(
+                    measure(work, n_rows)
+                )
     report.text(
         "A log of time, one input and two measurements; the record itself takes 24 MB for each "
         "million rows. The German file has a title, semicolons, decimal commas and code page 1252. "
         "The epoch is 300 batches of 64 windows of 1,000 rows, with a window starting at every "
-        "row. Times are the least of 50, 5 and 1 calls after a first one. Memory is the peak "
+        "row. Times are the least of 200, 5 and 1 calls after a first one. Memory is the peak "
         "that `tracemalloc` sees."
     )
     header = ["", "1,000 rows", "1 million rows", "10 million rows"]

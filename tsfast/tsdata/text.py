@@ -88,7 +88,8 @@ def _find_layout(lines: list[str], request: Request) -> tuple[Header, str]:
                 break
         header, separator = max(layouts, key=merit)
         long = header.key is not None and not header.values and text.count(request.channels[0]) > 9
-        if header.values >= 35 or long or len(lines) <= count:
+        enough = 110 if header.key is None else 35  # rows of settings have no key
+        if header.values >= enough or long or len(lines) <= count:
             break
     return header, separator
 
