@@ -7,6 +7,7 @@ from dataclasses import replace
 import fmpy
 import numpy as np
 import pytest
+import torch
 from fmpy.validation import validate_fmu
 from numpy.testing import assert_allclose, assert_array_equal
 from sympy import Max, cos, exp, log, sin, tanh
@@ -24,6 +25,8 @@ from tsfast.observer import (
     generate_benchmark,
 )
 from tsfast.observer.estimates import BITS, as_codes
+from tsfast.pinn import DampedAnsatzPINN, Rollout, Surrogate
+from tsfast.pinn.surrogate.guarded import Trust
 from tsfast.systems import Coordinates, duffing, pendulum, tubular_reactor
 
 QUIET = {"seed": 0, "show_bar": False}
@@ -252,6 +255,46 @@ def test_a_loaded_stiff_surrogate_counts_its_drift_from_step_to_step(compiled, t
     statuses = same_steps(model, compiled(model), [0.0, 0], u)
     model.simulate([0.0, 0], u)
     assert (statuses & 64).any() and (model.solver_steps == (statuses & BY_SOLVER > 0)).all()
+
+
+def standing_still(rate):
+    "A surrogate whose network says that nothing changes, and whose steps are never in doubt."
+    system = System(lambda x, u, p: {"a": rate(x, u, p)}, {"a": (0, 2)}, {"f": (0, 2)}, {"k": 1e-4})
+    network = DampedAnsatzPINN(1, 1, 1, 16, 1, seed=0)
+    network.amplitude.zero_()
+    model = Surrogate(system, Rollout(network, [(0, 2)], [(0, 2)], 1.0), "zoh", {})
+    model.trust = Trust(np.array([0.01]), np.array([np.inf]), usual_error=0.01)
+    return model
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda model, x: model.step({"a": x[0]}, {"f": 1}, params={"k": np.array(1e-4)}),
+        lambda model, x: model.step(torch.as_tensor(x, dtype=torch.float32), torch.ones(1)),
+        lambda model, x: model.step(x, 1, dt=1, u_next=1),
+    ],
+)
+def test_steps_of_any_form_count_their_drift(step):
+    model, x, by_solver = standing_still(lambda x, u, p: -p.k * u.f * x.a), [1.1], []
+    expected = model.simulate(x, np.ones(301))[-1]
+    in_one_run = model.solver_steps
+    for _ in range(300):
+        x = step(model, x)
+        by_solver.append(model.solver_steps[0])
+    assert in_one_run.any() and (by_solver == in_one_run).all()
+    assert_allclose(x, expected, rtol=1e-6)
+
+
+def test_a_check_that_the_solver_cannot_make_is_an_error(compiled):
+    model, x = standing_still(lambda x, u, p: u.f * x.a**2), [1.5]  # blows up within a step
+    c = compiled(model, x0=x, u0=1)
+    for _ in range(15):
+        x = model.step(x, 1)
+        assert c.step(1) == 0
+    assert c.step(1) < 0
+    with pytest.raises(RuntimeError, match="the solver failed.*a = 1.5"):
+        model.step(x, 1)
 
 
 @pytest.mark.parametrize("kind", ["filter", "observer", "surrogate"])

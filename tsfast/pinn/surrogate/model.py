@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from numpy import ndarray
 
-from ...arrays import interval, known_names, like, one_of
+from ...arrays import as_array, as_channels, interval, known_names, like, one_of
 from ...engine.solver import Runs
 from ...guard import OutOfRangeWarning, Ranges
 from ...models.trained import TrainedModel, tensors_among
@@ -93,6 +93,24 @@ def _simulate(
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         result = run_in_torch(surrogate, runs, x0, u, params or {}, deferred, outputs)
     return like(result if runs.batched else result[0], *tensors)
+
+
+def _converted_step(surrogate: Any, fallback: bool, x: Any, u: Any, u_next: Any, p: Any) -> Any:
+    "`ready_step` for dicts and tensors; None for a batch, or if gradients are wanted."
+    tensors, names = tensors_among(x, u, u_next, p), surrogate.input_names
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return None
+    if (x := np.atleast_1d(as_channels("x0", x, surrogate.state_names))).ndim > 1:
+        return None
+    for ready in surrogate.ready[fallback][-1:] if tensors else ():
+        if np.array_equal(x, as_array("x", like(ready.last, *tensors))):
+            x = ready.last.copy()  # as it was before it was rounded to a tensor's precision
+    u = np.atleast_1d(as_channels("u", u, names))
+    u_next = u if u_next is None else np.atleast_1d(as_channels("u_next", u_next, names))
+    if isinstance(p, Mapping):
+        p = {name: as_array(f"params[{name!r}]", value)[()] for name, value in p.items()}
+    taken = ready_step(surrogate, fallback, x, u, None if np.array_equal(u, u_next) else u_next, p)
+    return taken and (like(taken[0], *tensors), taken[1])
 
 # %% ../../../nbs/pinn/surrogate/model.ipynb #saving
 def _to_saved(surrogate: Any) -> Saved:
@@ -222,8 +240,11 @@ class Surrogate(TrainedModel):
         **options: Any,  # the other keywords of `simulate`
     ) -> Any:
         "The state one sample later. A step from where the last one ended goes on with its run."
-        if not options and (dt is None or type(dt) is float and dt == self.dt):
-            if taken := ready_step(self, bool(fallback), x, u, u_next, params):
+        if not options:
+            if not (dt is None or type(dt) is float and dt == self.dt):
+                self.check_settings(dt)
+            taken = ready_step(self, bool(fallback), x, u, u_next, params)
+            if taken := taken or _converted_step(self, bool(fallback), x, u, u_next, params):
                 vars(self)["solver_steps"] = _ONE_STEP[taken[1]]
                 return taken[0]
         return super().step(x, u, dt, u_next, params, fallback=fallback, **options)

@@ -235,7 +235,7 @@ class ReadyStep(Runner):
         self.last = solved[1]
         self.data = [a[None] for a in (self.x0, self.u, self.p, z, solved, self.who, self.status)]
         self.places = {name: k for k, name in enumerate(surrogate.system.param_names)}
-        self.ready = self.job(2, True, self.data)
+        self.names, self.ready = surrogate.state_names, self.job(2, True, self.data)
         self.addresses = address(self.ready), self.room_at
 
     def takes(self, params: Any) -> bool:
@@ -275,10 +275,15 @@ class ReadyStep(Runner):
         except (TypeError, ValueError, RuntimeError):
             return None
         self.native.call(*self.addresses)
-        if self.who[0] and (self.status[0] or not (self.fallback and np.isfinite(self.u).all())):
-            self.last[:] = np.nan
-            return None
-        return None if self.status[0] else (self.last.copy(), bool(self.who[0]))
+        if not (
+            self.status[0] or self.who[0] and not (self.fallback and np.isfinite(self.u).all())
+        ):
+            return self.last.copy(), bool(self.who[0])
+        self.last[:] = np.nan
+        if self.status[0] != NEEDS_STIFF and np.isfinite(np.append(self.x0, self.u)).all():
+            start = self.x0[None, None]
+            report_failures(start, self.status[None], np.zeros((1, 1)), self.names, "raise")
+        return None
 
 
 def ready_step(surrogate: Any, fallback: bool, *arguments: Any) -> tuple[ndarray, bool] | None:
