@@ -142,7 +142,7 @@ def test_flags_warn_and_failures_change_nothing(tmp_path):
     c.u = np.nan
     assert (c.step(0.1), c.observe()) == (-1, -1)
     assert_array_equal(np.r_[c.x, c.t], before)
-    assert to_c(SYSTEMS["discrete"](), tmp_path).load(*QUICK).step(0.15) == -6
+    assert to_c(SYSTEMS["discrete"](), tmp_path, "beat").load(*QUICK).step(0.15) == -6
 
 
 @pytest.mark.parametrize("hold, beat", [("zoh", None), ("foh", None), ("zoh", 0.1)])
@@ -182,13 +182,16 @@ def test_a_delay_takes_steps_of_any_length(tmp_path):
     assert_allclose(c.x, area, atol=1e-7)
 
 
+def drag_guess():
+    drag, channels = Learned("drag", hidden_size=3), ({"v": WIDE}, {"push": WIDE}, {"gain": 1.0})
+    return System(lambda x, u, p: {"v": p.gain * u.push - drag(x.v)}, *channels)
+
+
 @pytest.fixture(scope="module")
 def fits():
     "A fit with a constant, a term and a delay, and a black box; both of one record."
-    drag = Learned("drag", hidden_size=3)
-    channels = {"v": WIDE}, {"push": WIDE}, {"gain": 1.0}
-    truth = System(lambda x, u, p: {"v": 1.5 * u.push - x.v - x.v**3}, *channels)
-    guess = System(lambda x, u, p: {"v": p.gain * u.push - drag(x.v)}, *channels)
+    guess = drag_guess()
+    truth = System(lambda x, u, p: {"v": 1.5 * u.push - x.v - x.v**3}, guess.states, guess.inputs)
     u = np.random.default_rng(0).uniform(-1, 1, 40).repeat(8)[:, None]
     v = truth.simulate([0], np.r_[u[:2], u[:-2]], 0.1)
     record = Record({"push": u[:, 0]}, {"v": v[:, 0] + 1e-3 * np.sin(np.arange(320) ** 2)}, 0.1)
@@ -273,11 +276,50 @@ def test_the_users_files_are_kept(tmp_path):
     assert (tmp_path / "own.c").read_text() == "mine" and not (tmp_path / "own.h").exists()
 
 
+def test_another_model_does_not_take_the_files_unasked(fits, tmp_path):
+    def plant(power):
+        return System(lambda x, u, p: {"a": -p.k * x.a**power}, {"a": WIDE}, params={"k": 1})
+
+    to_c(plant(1), tmp_path)
+    files = to_c(plant(1).with_params(k=2), tmp_path, dt=0.5)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(FileExistsError, match="another model.*name='system'"):
+        to_c(plant(3), tmp_path)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert to_c(plant(3), tmp_path, "system").source.read_bytes() != before[files.source]
+
+    grey, box = fits
+    for model in (drag_guess(), grey, grey.system, box):  # a fit is the same model
+        to_c(model, tmp_path / "fits")
+    parts = lambda x, u, p: {"x": u.push - x.x}, {"x": WIDE}, {"push": WIDE}, {}
+    to_c(System(*parts, lambda x, u, p: {"v": x.x}, name="black box"), tmp_path / "fits")
+    with pytest.raises(FileExistsError, match="another model"):
+        to_c(System(*parts, name="black box"), tmp_path / "fits")
+
+
+def test_fields_are_set_by_name_and_checked(tmp_path):
+    c = to_c(pendulum(), tmp_path).load(*QUICK)
+    c.x = {"omega": 2, "theta": 1}
+    assert c.ramp(0.1, {"torque": 1}) == 0
+    assert_allclose(c.x, pendulum().step([1, 2], 0, 0.1, u_next=1), atol=1e-9)
+    with pytest.raises(ValueError, match="x must have shape .* 'omega'"):
+        c.x = [1]
+    with pytest.raises(AttributeError, match="has no solve"):
+        c.call("solve")
+
+
+def test_a_discrete_fmu_skips_no_sample(tmp_path):
+    halving = System(lambda x, u, p: {"n": x.n / 2}, {"n": (0, 2)}, dt=2)
+    path = str(to_fmu(halving, tmp_path / "halving.fmu", dt=4))
+    assert_allclose(fmpy.simulate_fmu(path, stop_time=6, output_interval=2)["n"], 0.5 ** np.r_[:4])
+
+
 def test_bad_arguments_are_refused(tmp_path, tmp_path_factory, monkeypatch):
     for settings, message in [
         ({"name": "../up"}, "name must be a letter"),
         ({"rtol": 2}, "rtol must lie"),
         ({"hold": "foh"}, "hold"),
+        ({"delay": {"torque": -1}}, "unknown name 'delay'"),
         ({"x0": [1, np.nan]}, "x0"),
     ]:
         with pytest.raises(ValueError, match=message):

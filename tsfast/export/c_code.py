@@ -22,7 +22,7 @@ from ..systems import System
 from ..systems.fitting.result import Fit
 
 # %% ../../nbs/export/c_code.ipynb #describe
-def _described(model: Any, **settings: Any) -> CModel:
+def _described(model: Any, /, **settings: Any) -> CModel:
     if isinstance(model, System):
         return describe_system(model, **settings)
     if isinstance(model, Fit):
@@ -40,6 +40,14 @@ def _described(model: Any, **settings: Any) -> CModel:
     raise TypeError(f"model must be {kinds}, got {type(model).__name__}{advice}")
 
 
+def _identity(model: Any, described: CModel) -> str:
+    "A system's name vouches for its equations, which a refit of a black box changes."
+    system = model if isinstance(model, System) else model.system
+    equations = (system.dynamics_graph, system.output_graph) if system.name == "system" else ()
+    inputs = [list(own.channels) for own in described.having("input")]
+    return ascii((system.name, inputs, list(system.output_names), equations))
+
+
 def describe(model: Any, name: str | None = None, **settings: Any) -> CModel:
     "The C model of anything that can be exported."
     if not (name is None or isinstance(name, str) and re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name)):
@@ -47,7 +55,7 @@ def describe(model: Any, name: str | None = None, **settings: Any) -> CModel:
             f"name must be a letter, then letters, digits or underscores; got {name!r}"
         )
     described = _described(model, **settings)
-    described.name = name or described.name
+    described.name, described.identity = name or described.name, _identity(model, described)
     return described
 
 # %% ../../nbs/export/c_code.ipynb #to-c
@@ -58,4 +66,4 @@ def to_c(
     **settings: Any,  # those of the model's kind, in the table above
 ) -> CFiles:  # their paths
     "Write `model` as NAME.h and NAME.c, with a program NAME_example.c."
-    return write_files(describe(model, name, **settings), folder)
+    return write_files(describe(model, name, **settings), folder, name is not None)

@@ -73,7 +73,7 @@ def _model(
 ) -> CModel:
     "`step` fills the gaps in `_STEP`."
     system, about = estimator.system, "Take the sample in y and u, dt after the last one"
-    about += "; dt must be $NAME_DT." if estimator.even_only else ". The first dt is not used."
+    about += "; dt must be $NAME_DT." if estimator.even_only else ". dt must be above 0."
     function = Function("int $name_step($name_model *m, double dt)", about, _STEP.format(**step))
     return CModel(
         f"{system.name} {kind.split()[-1]}",

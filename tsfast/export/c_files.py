@@ -9,17 +9,19 @@ __all__ = ['STRICT', 'find_compiler', 'compile_library', 'RunningC', 'CFiles', '
 import ctypes
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..arrays import as_channels
 from .c_model import CModel, example, header, source
 from ..storage import write_atomically
 
@@ -60,12 +62,18 @@ class RunningC:
         ends = np.cumsum([own.size for own in model.fields])
         vars(self).update(_name=model.name, _library=library, _struct=np.zeros(ends[-1]))
         vars(self)["_address"] = ctypes.c_void_p(self._struct.ctypes.data)
+        vars(self)["_channels"] = {own.name: own.channels for own in model.public}
         for own, part in zip(model.fields, np.split(self._struct, ends[:-1]), strict=True):
             vars(self)[own.name] = part[: len(own.channels)] if own in model.public else part
         self.init()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        getattr(self, name)[:] = value  # the field stays where C reads it
+        getattr(self, name)[:] = self._entries(name, value)  # the field stays where C reads it
+
+    def _entries(self, name: str, value: Any) -> Any:
+        if name in self._channels and (isinstance(value, Mapping) or np.ndim(value)):
+            return as_channels(name, value, self._channels[name], "")
+        return value
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the model's struct has no field {name!r}")
@@ -74,7 +82,11 @@ class RunningC:
         "Internal: call a function of the header, on numbers and on arrays of the size it reads."
         arrays = [np.array(argument, float) for argument in arguments]
         given = (a.ctypes if a.ndim else ctypes.c_double(a.item()) for a in arrays)
-        return getattr(self._library, f"{self._name}_{name}")(self._address, *given)
+        if not (function := getattr(self._library, f"{self._name}_{name}", None)):
+            raise AttributeError(
+                f"this kind of model has no {name}; {self._name}.h lists its calls"
+            )
+        return function(self._address, *given)
 
     def init(self) -> None:
         "Set every field to its first value."
@@ -93,7 +105,9 @@ class RunningC:
         u_next: Any,  # [input], at the end of the step
     ) -> int:  # the status
         "Go on by one sample, while the input goes in a line from `u` to `u_next`."
-        return self.call("ramp", float(dt), np.broadcast_to(u_next, self.u.shape))
+        return self.call(
+            "ramp", float(dt), np.broadcast_to(self._entries("u", u_next), self.u.shape)
+        )
 
     def observe(self) -> int:  # the status
         "Fill `y`, the outputs of a system or a surrogate."
@@ -119,31 +133,42 @@ class CFiles:
             return RunningC(self.model, ctypes.CDLL(str(library)))
 
 
-def _stamped(text: str) -> str:
-    checksum = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
-    return f"/* Written by tsfast; checksum {checksum}. */\n{text}"
+_STAMP = "Written by tsfast; model {}, checksum {}"
 
 
-def _is_free(path: Path) -> bool:
+def _checksum(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def _owner(path: Path, newcomer: str) -> str | None:
+    "The checksum of the model whose file this is, or None if it is the user's."
     if not os.path.lexists(path):
-        return True
+        return newcomer
     text = path.read_text("utf-8", "replace") if path.is_file() else ""
-    return text == _stamped(text.partition("\n")[2])
+    stamp, _, rest = text.partition("\n")
+    found = re.fullmatch(rf"/\* {_STAMP.format('([0-9a-f]+)', _checksum(rest))} \*/", stamp)
+    return found[1] if found else None
 
 
-def write_files(model: CModel, folder: str | os.PathLike[str]) -> CFiles:
-    "Write the header, the source and the example."
+def write_files(model: CModel, folder: str | os.PathLike[str], named: bool = False) -> CFiles:
+    "Write the header, the source and the example; if `named` by the user, over another model's."
     folder = Path(folder).expanduser().absolute()
     if folder.is_file():
         raise NotADirectoryError(f"cannot export into {folder}: it is a file")
     paths = [folder / f"{model.name}{end}" for end in (".h", ".c", "_example.c")]
+    own = _checksum(model.identity)
     for path in paths[:2]:
-        if not _is_free(path):
+        if not (owner := _owner(path, own)):
             raise FileExistsError(
                 f"{path} was not written by to_c, or has been changed since. "
                 "Move it away, or choose another name= or folder"
             )
+        if owner != own and not named:
+            raise FileExistsError(
+                f"{path} holds another model, with other channels or equations. "
+                f"Give this one its own name=, or pass name={model.name!r} to replace that"
+            )
     for path, text in zip(paths, [header(model), source(model), example(model)], strict=True):
-        if _is_free(path):
-            write_atomically(path, _stamped(text).encode())
+        if _owner(path, own):
+            write_atomically(path, f"/* {_STAMP.format(own, _checksum(text))} */\n{text}".encode())
     return CFiles(paths[0], paths[1], paths[2], model)

@@ -77,6 +77,7 @@ class CModel:
     statuses: Mapping[str, tuple[int, str]] = field(default_factory=dict)  # besides `STATUSES`
     plain: Collection[str] = ()  # the outputs that are just the state of the same name
     direct: bool = True  # whether `observe` reads the inputs
+    identity: str = ""  # what tells it from another model of its name; a refit leaves that alone
 
     def __post_init__(self) -> None:
         self.name, bodies = c_name(self.name), " ".join(f.body for f in self.functions)
@@ -110,11 +111,16 @@ def quoted(text: Any, comment: bool = False) -> str:
     return '"' + re.sub(r'[^ -~]|["\\?$]|(?<=/)\*|\*(?=/)', escaped, str(text)) + '"'
 
 
+def _spelt(sign: str) -> str:
+    if not re.fullmatch("[Α-ΡΣ-Ωα-ω]", sign):
+        return "" if unicodedata.combining(sign) else sign
+    word = unicodedata.name(sign).split()[-1].replace("LAMDA", "LAMBDA")
+    return f" {word.title() if sign.isupper() else word.lower()} "
+
+
 def identifier(text: Any) -> str:
     "The ASCII letters and digits of `text`, joined by underscores."
-    plain = "".join(
-        c for c in unicodedata.normalize("NFKD", str(text)) if not unicodedata.combining(c)
-    )
+    plain = "".join(map(_spelt, unicodedata.normalize("NFKD", str(text))))
     return "_".join(re.findall("[A-Za-z0-9]+", plain))[:40]
 
 

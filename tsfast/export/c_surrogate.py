@@ -135,7 +135,7 @@ _REASONS = {
 }
 
 
-def describe_surrogate(surrogate: Surrogate, fallback: bool = True, **start: Any) -> CModel:
+def describe_surrogate(surrogate: Surrogate, /, fallback: bool = True, **start: Any) -> CModel:
     "The C model of `surrogate`, which may `start` from `x0` and `u0`."
     known_names("settings", start, ("x0", "u0", "fallback"))
     if basis := surrogate.basis:
@@ -164,6 +164,7 @@ def describe_surrogate(surrogate: Surrogate, fallback: bool = True, **start: Any
         fields=[*fields.values()],
         functions=functions,
         definitions="\n".join([base.definitions, kernels, guard, _STEP]),
+        dt=surrogate.dt,
         fixed=True,
         statuses={**base.statuses, **reasons},
     )

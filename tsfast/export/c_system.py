@@ -222,7 +222,8 @@ def plain_outputs(system: System) -> list[str]:
 # %% ../../nbs/export/c_system.ipynb #describe
 def describe_system(
     system: System,
-    delay: Mapping[str, float] | None = None,  # by input
+    delay: Mapping[str, float] | None = None,  # by input; a fit's, and no setting of `to_c`
+    /,
     x0: Any = None,
     u0: Any = None,
     dt: float | None = None,
@@ -234,6 +235,7 @@ def describe_system(
     dt = positive("dt", dt) if dt is not None else system.dt or 0.01
     if system.dt:
         require_beat(np.array([dt]), system.dt)
+        dt = system.dt  # an FMU steps by this, and must not skip samples
     fields, delays = (
         _fields(system, x0, u0),
         np.array([(delay or {}).get(k, 0.0) for k in system.inputs]),
@@ -271,7 +273,7 @@ def describe_system(
     )
 
 
-def describe_fit(fit: Fit, **settings: Any) -> CModel:
+def describe_fit(fit: Fit, /, **settings: Any) -> CModel:
     "The C model of a fit. It starts as the first record did, and has that record's sample time."
     system, record = fit.system, fit.records[0]
     delay = fit.delay if isinstance(fit, ParameterFit) else {}  # a black box's are among its states

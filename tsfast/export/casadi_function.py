@@ -138,6 +138,8 @@ def _of_system(ca: Any, model: System | Fit, free: list[str]) -> Any:
         )
     system = model.system if isinstance(model, Fit) else model
     known_names("params", free, system.param_names)
+    if len(set(free)) < len(free):
+        raise ValueError(f"params must name each parameter once, got {free}")
     sizes = {"x": len(system.states), "u": len(system.inputs)} | ({"p": len(free)} if free else {})
 
     def of(name: str, graph: Graph) -> Any:
