@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from common import Report, use_one_thread
-from world_models import interval
+from world_paper import interval
 from world_scorers import costly_scorers, deep_ensemble
 
 from tsfast.training import flat_cos
@@ -22,7 +22,7 @@ from tsfast.world import (
     fit_world_model,
     rmse,
 )
-from tsfast.world.fit import scaled_network
+from tsfast.world.choice import scaled_network
 from tsfast.world.metrics import auroc, top_share, true_error_map
 
 STEPS, N_PAIRS, SEED, MEMORY = 400, 120, 2027, 2e8
@@ -41,8 +41,8 @@ class SelfConsistent(WorldLearner):
     def losses(self, batch):
         start, _, horizon, params = batch
         whole = horizon.clamp_min(2)
-        chained = self.jump(self.jump(start, whole / 2, params), whole / 2, params)
-        gap = (self.jump(start, whole, params) - chained) / self.model.scaler.std
+        chained = self.model(self.model(start, whole / 2, params), whole / 2, params)
+        gap = (self.model(start, whole, params) - chained) / self.model.scaler.std
         return {"consistency": gap.square().mean()}
 
 
@@ -72,10 +72,11 @@ def one_call(world, pairs):
 
 def study(env):
     """Each table of the report, as a dict of its row labels and this environment's cells."""
-    fit = partial(
-        fit_world_model, env, STEPS, network=SIZES, memory=MEMORY, n_calibration=50, show_bar=False
-    )
-    world, *others = members = [fit(seed=0, n_calibration=200), fit(seed=1), fit(seed=2)]
+    options = {"network": SIZES, "memory": MEMORY, "coarse": False, "error_map": "step doubling"}
+    options |= {"n_calibration": 50, "max_jumps": 1, "show_bar": False}
+    fit = partial(fit_world_model, env, STEPS, **options)
+    world, *others = members = [fit(seed=0, error_map=None), fit(seed=1), fit(seed=2)]
+    world.calibrate(n_pairs=200, seed=0, error_map="step doubling", max_jumps=1)
     splits = {s: env.pairs(N_PAIRS, [8, 64], s, SEED, fit=True) for s in ("test", "near", "far")}
     test = splits["test"][1::2]
     variants = {
@@ -157,7 +158,7 @@ def main():
     oregonator, euler = study(Oregonator(64)), study(Euler2D(64))
     report = Report("World models: baselines and ablations")
     report.text(
-        f"Small networks (widths {SIZES['widths']}, patch {SIZES['patch']}) on 64² grids, "
+        f"Small plain networks (widths {SIZES['widths']}, patch {SIZES['patch']}) on 64² grids, "
         f"each trained once for {STEPS} steps and scored on {N_PAIRS} pairs, from the test split "
         "unless another is named. They show the direction of each effect, not the accuracy of the "
         "shipped models. Brackets are 95 % bootstrap intervals."

@@ -1,150 +1,83 @@
-"""The shipped world models: accuracy, error finding and the gate, by split and horizon."""
+"""The shipped world models as users call them: error, speed, and the gate from any start."""
 
-import time
-from functools import partial
-
-from common import Report, use_one_thread
-from world_scorers import costly_scorers
+import numpy as np
+from common import Report, timed, use_one_thread
+from world_cases import cases
 
 import tsfast
-from tsfast.world import evaluate
+from tsfast.world import rmse
+from tsfast.world.metrics import auroc, top_share, true_error_map
 
-PAIRS = {"oregonator": 304, "euler2d": 304, "ball3d": 4000}
-SEED = 2040
-ANY_FRAME = "test, any frame"
-
-
-def interval(row, column, form=".3f"):
-    """A figure with its 95 % interval, or a dash where it is undefined."""
-    value, low, high = (row.get(column + end, float("nan")) for end in ("", "_low", "_high"))
-    if value != value:
-        return "–"
-    return "over 1000" if value > 1000 else f"{value:{form}} ({low:{form}}–{high:{form}})"
+PAIRS = {"euler2d": (400, 100), "oregonator": (400, 80), "ball3d": (4096, 2000)}
+SEED = 2071
+HEADER = ["Model", "RMSE", "Network alone", "Persistence", "Deferred", "Kept and wrong", "AUROC"]
+HEADER += ["Solver (ms)", "Speed, batch of 16", "Speed, batch of 1"]
 
 
-def score(name):
-    """The evaluations at 64 frames by split, and one of the shorter horizons."""
-    n, world = PAIRS[name], tsfast.pretrained(name)
-    run = partial(evaluate, world, clock=time.process_time, seed=SEED)
-    costly = costly_scorers(world, SEED) if name == "ball3d" else None
-    at_64 = {
-        "test": run(["test"], [64], n, fit=True, scorers=costly),
-        ANY_FRAME: run(["test"], [64], n, coarse=(), seed=SEED + 1),
-        "near": run(["near"], [64], n // 4, fit=True, coarse=()),
-        "far": run(["far"], [64], n // 4, fit=True, coarse=()),
-        "test, 128 frames": run(["test"], [128], n // 4, coarse=()),
-    }
-    shorter = run(["test"], [1, 2, 4, 8, 16, 24, 32], n // 4, fit=True, coarse=(), keep=())
-    return at_64, shorter
+def race(world, pairs, size):
+    """The solver's ms for each state, and its time over that of `predict`, taking turns."""
+    seconds = np.zeros(2)
+    for k in range(0, len(pairs), size):
+        batch = pairs[k : k + size]
+        for side, method in enumerate((world.env.advance, world.predict)):
+            seconds[side] += timed(lambda m=method, b=batch: m(b.start, 64, b.params))[1]
+    return 1e3 * seconds[0] / len(pairs), seconds[0] / seconds[1]
+
+
+def headline(world, pairs):
+    """The figures of `HEADER` for the default `predict`."""
+    world.env.advance(pairs.start[:1], 1, pairs[:1].params)  # compiles the solver
+    out = world.predict(pairs.start, 64, pairs.params, fallback=False)
+    errors, kept = rmse(out.state, pairs.target), out.reason == ""
+    true = true_error_map(out.state, pairs.target).reshape(len(pairs), -1).mean(1)
+    (ms, together), (_, alone) = (race(world, pairs[:400], size) for size in (16, 1))
+    return [
+        *(f"{e.mean():.3f}" for e in (errors * kept, errors, rmse(pairs.start, pairs.target))),
+        *(f"{share.mean():.1%}" for share in (~kept, kept & (errors > world.gate.tolerance))),
+        f"{auroc(out.score, top_share(true, 0.25)):.3f}",
+        f"{ms:.3g}",
+        *(f"{ratio:.2g}×" for ratio in (together, alone)),
+    ]
+
+
+def gate_holds(world, states, params, horizon, n_jumps):
+    """The shares that are wrong, that are kept and wrong, and that are deferred."""
+    out, worst = world.rollout(states, horizon, n_jumps, params, fallback=False), 0
+    for k in range(n_jumps):
+        states = world.env.advance(states, horizon, params)
+        worst = np.maximum(worst, rmse(out.state[:, k], states))
+    wrong, kept = ~(worst <= world.gate.tolerance), out.reason[:, -1] == ""
+    return f"**{(wrong & kept).mean():.1%}** of {wrong.mean():.0%}; {(~kept).mean():.0%}"
 
 
 def main():
     use_one_thread()
-    network, gates, horizons, scorers, front = [], [], [], [], []
-    for name in PAIRS:
-        at_64, shorter = score(name)
-        for split, scored in at_64.items():
-            ways, ranks = (t.droplevel([0, 1]) for t in (scored.accuracy, scored.ranking))
-            doubling, gate, mode_2 = (
-                ranks.loc["step doubling"],
-                ways.loc["gate"],
-                ways.loc["keep 0.75"],
-            )
-            network.append(
-                [
-                    name,
-                    split,
-                    interval(ways.loc["with map"], "rmse"),
-                    f"{ways.rmse['persistence']:.3f}",
-                    interval(doubling, "auroc"),
-                    f"{ranks.auroc['one pass']:.3f}",
-                    interval(doubling, "reduction", ".0%"),
-                    f"{1 - mode_2.rmse / ways.rmse['with map']:.0%} at {mode_2.deferred:.0%}",
-                ]
-            )
-            gates.append(
-                [
-                    name,
-                    split,
-                    f"{ways.beyond['with map']:.1%}",
-                    interval(gate, "beyond", ".1%"),
-                    interval(gate, "deferred", ".0%"),
-                    interval(gate, "rmse"),
-                    f"{ways.ms['solver'] / gate.ms:.2g}×",
-                ]
-            )
-            if split == "test":
-                scorers += [
-                    [
-                        name,
-                        method,
-                        interval(row, "auroc"),
-                        interval(row, "cell_auroc"),
-                        interval(row, "concentration", ".1f"),
-                    ]
-                    for method, row in ranks.iterrows()
-                ]
-                front += [
-                    [name, method, interval(row, "rmse"), f"{row.ms:.3g}"]
-                    for method, row in ways.drop("persistence").iterrows()
-                ]
-        errors = shorter.accuracy.xs("one pass", level="method").rmse["test"]
-        areas = shorter.ranking.xs("step doubling", level="method").auroc["test"]
-        horizons.append([name, *(f"{errors[h]:.4f} / {areas[h]:.2f}" for h in errors.index)])
-        print(name, "scored", flush=True)
+    rows, gates, tolerances = [], {}, []
+    for name, (n, few) in PAIRS.items():
+        world = tsfast.pretrained(name)
+        rows.append([name, *headline(world, world.env.pairs(n, 64, seed=SEED))])
+        for label, *case in cases(world.env, few, SEED + 1):
+            gates.setdefault(label, []).append(gate_holds(world, *case))
+        tolerances.append(f"{world.gate.tolerance} for {name}")
 
-    counts = ", ".join(f"{n} for {name}" for name, n in PAIRS.items())
-    report = Report("World models: accuracy and the gate")
+    report = Report("World models: the default call")
     report.text(
-        "The shipped models at 64 frames, against their own solvers, with one pair from each new "
-        f"trajectory: {counts} in the first two rows of a model, "
-        "and a quarter as many in the other rows. A pair ends within its trajectory, as in the "
-        "paper; "
-        '"any frame" starts it anywhere, as `env.sample` does. Brackets are 95 % bootstrap '
-        "intervals. AUROC is for finding the worst quarter of the pairs. The first cut in RMSE "
-        "defers the top quarter of the scores of the sample itself, as the paper does. The second "
-        "is `keep=0.75`, with its threshold from validation data and the range checks on."
+        "`predict` at 64 frames, with its map, its gate and the time of its deferred cases, "
+        "against its float64 solver. Each state is a random frame of a new test trajectory: "
+        "400 fields or 4,096 balls, of which 400 are timed. A prediction is wrong if its RMSE is "
+        f"above the tolerance: {', '.join(tolerances)}. AUROC is for finding the worst quarter of "
+        "the states by their score."
     )
-    report.table(
-        [
-            "Model",
-            "Split",
-            "RMSE",
-            "Persistence",
-            "AUROC",
-            "AUROC of the one-pass score",
-            "Cut",
-            "Cut at share deferred",
-        ],
-        network,
-    )
+    report.table(HEADER, rows)
     report.text(
-        "The shipped gates allow a 5 % risk of keeping a prediction with an RMSE over 0.1 "
-        "(oregonator), 0.22 (euler2d) or 0.08 (ball3d). Speed is measured from call to return, "
-        "against the environment's float64 solver."
+        "The gate from other starts, at 64 frames unless the row says otherwise, on "
+        f"{', '.join(str(few) for _, few in PAIRS.values())} states. A cell gives the share that "
+        "is **kept and wrong**, of the share that is wrong without the gate; then the share that "
+        "is deferred. The gates promise 5 %. A rollout is wrong if any of its states is. "
+        "Off-centre blasts and discs lie 0.15 to 0.3 of the side from two edges, and balls start "
+        "in a corner."
     )
-    report.table(
-        [
-            "Model",
-            "Split",
-            "Beyond tolerance, no gate",
-            "With the gate",
-            "Deferred",
-            "RMSE",
-            "Speed",
-        ],
-        gates,
-    )
-    report.text("Error against time on the test split, in batches of 16 fields or 1024 balls.")
-    report.table(["Model", "Method", "RMSE", "ms for each state"], front)
-    report.text("RMSE / AUROC at shorter horizons, on a quarter as many test pairs.")
-    report.table(["Model", *(f"h = {h}" for h in errors.index)], horizons)
-    report.text(
-        "Ways to find the error on the test split. Concentration is the mean of a map on the "
-        "steepest tenth of the cells over its mean elsewhere; for the ball, on pairs with a "
-        "collision over those without."
-    )
-    report.table(["Model", "Score", "AUROC", "AUROC per cell", "Concentration"], scorers)
+    report.table(["Start", *PAIRS], [[label, *cells] for label, cells in gates.items()])
     report.save()
 
 

@@ -2,15 +2,11 @@
 
 import numpy as np
 import torch
-from torch import nn
-from torch.nn import functional as F
 
-from tsfast.models import seeded
-from tsfast.training import FreshBatches, Learner, Loaders
 from tsfast.world import Ball3D, Euler2D, Oregonator
-from tsfast.world.environment import draw_pairs, pairs_by_horizon, split_rng
+from tsfast.world.environment import pairs_by_horizon, split_rng
 from tsfast.world.layout import stack
-from tsfast.world.learner import draw_horizons, ladder
+from tsfast.world.learner import ladder
 from tsfast.world.metrics import true_error_map
 
 
@@ -78,61 +74,10 @@ def local_conformal(world, seed, n):
     return score
 
 
-def error_head(world, seed, n, steps=1000):
-    """A small network on the frozen last hidden layer, trained on the true errors of `n` pairs."""
-    layout, network = world.layout, world.network
-    grid = (1, 1, *layout.grid)[-2:]
-
-    @torch.no_grad()
-    def read(start, horizon, params):
-        inputs = world.tensors(start, horizon, params)
-        hidden = network.features(*inputs)
-        hidden = hidden if layout.grid else hidden[:, :, None, None]
-        condition = network.inputs(*inputs)[1][:, :, None, None]
-        return torch.cat([hidden, condition.expand(-1, -1, *hidden.shape[2:])], dim=1)
-
-    @torch.no_grad()
-    def labelled(pairs):
-        later = network(*world.tensors(pairs.start, pairs.horizon, pairs.params))
-        hidden = read(pairs.start, pairs.horizon, pairs.params)
-        error = torch.from_numpy(true_error_map(later.cpu().numpy(), pairs.target)).to(hidden)
-        return hidden, F.adaptive_avg_pool2d(error.reshape(-1, 1, *grid), hidden.shape[2:])
-
-    rng, parts = split_rng("train", seed), []
-    for rows in layout.pieces(-(-n // 8), size=2**19):
-        horizons = draw_horizons(world.max_horizon, (rows.stop - rows.start, 8), rng)
-        parts.append(labelled(draw_pairs(world.env, horizons, rng, "train")))
-    features, errors = (torch.cat(tensors) for tensors in zip(*parts, strict=True))
-    size, typical = features.std((0, 2, 3), keepdim=True) + 1e-6, errors.mean() + 1e-12
-    kernel, width, batch_size = (3, 32, 8) if layout.grid else (1, 128, 128)
-
-    def draw(generator):
-        rows = torch.randint(len(errors), (batch_size,), generator=generator)
-        return features[rows] / size, errors[rows] / typical
-
-    with seeded(seed):
-        head = nn.Sequential(
-            *(nn.Conv2d(features.shape[1], width, kernel, padding="same"), nn.SiLU()),
-            *(nn.Conv2d(width, width, kernel, padding="same"), nn.SiLU()),
-            *(nn.Conv2d(width, 1, 1), nn.Softplus()),
-        ).to(features)
-    dls = Loaders(FreshBatches(draw, steps, seed))
-    Learner(head, dls, lr=2e-3, grad_clip=1.0, show_bar=False, seed=seed).fit_flat_cos(1)
-
-    @torch.no_grad()
-    def score(start, horizon, params, later):
-        coarse = typical * head(read(start, horizon, params) / size)
-        fine = F.interpolate(coarse, grid, mode="bilinear")
-        return fine.reshape(len(start), *layout.grid).cpu().numpy()
-
-    return score
-
-
 def costly_scorers(world, seed):
-    """Those that train, or run the network or the solver again, by name."""
+    """Those that run the network or the solver again, by name."""
     return {
         "input noise": input_noise(world, split_rng("val", seed)),
         "local conformal": local_conformal(world, seed, 80 if world.layout.grid else 800),
-        "error head": error_head(world, seed, 1200 if world.layout.grid else 20_000),
         "Richardson": richardson(world.env),
     }

@@ -1,4 +1,4 @@
-"""One 64-frame jump: the networks, the compiled solvers and their NumPy twins."""
+"""One 64-frame jump: the networks alone, the compiled solvers and their NumPy twins."""
 
 import sys
 from functools import partial
@@ -9,7 +9,7 @@ from common import HERE, Report, cpu_seconds, timed, use_one_thread
 
 import tsfast
 from tsfast.world import Oregonator, rmse
-from tsfast.world.evaluation import coarse_advance
+from tsfast.world.coarse import coarse_advance
 from tsfast.world.layout import take
 
 sys.path.append(str(HERE.parent / "tests"))
@@ -47,8 +47,8 @@ def main():
             ways |= {f"solver, grid ÷ {k}": partial(coarse_advance, env, k) for k in (2, 4, 8)}
         if paper is not env:
             ways["solver, default scheme, float64"] = env.advance
-        ways["network, one pass"] = world.one_pass
-        ways["network with its error map"] = lambda *case, w=world: w.predict(*case, False).state
+        ways["one pass"] = world.one_pass
+        ways["with its error map"] = lambda *case, w=world: w.predict(*case, False).state
         reference = None
         for label, predict in ways.items():
             together, alone = (milliseconds(predict, pairs, size) for size in (BATCH, 1))
@@ -74,7 +74,7 @@ def main():
             error = rmse(Oregonator(scheme=scheme).advance(states, 64, params), converged)
             gaps.append([split, scheme, f"{error.mean():.4f}", f"{error.max():.4f}"])
 
-    report = Report("World models: speed")
+    report = Report("World models: the solvers, and the networks alone")
     report.text(
         f"One jump of 64 frames on {BATCH * N_BATCHES} test states, in ms for each state, input "
         "checks included, with the speed-up over the first row of each model. Networks run in "

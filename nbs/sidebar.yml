@@ -119,6 +119,8 @@ website:
               - world/fit.ipynb
               - world/model.ipynb
               - world/gate.ipynb
+              - world/familiar.ipynb
+              - world/coarse.ipynb
               - world/environment.ipynb
               - world/layout.ipynb
               - world/physics.ipynb
@@ -316,6 +318,10 @@ website:
           - section: World models
             contents:
               - world/files.ipynb
+              - world/head.ipynb
+              - world/resampling.ipynb
+              - world/choice.ipynb
+              - world/calibration.ipynb
           - section: Saving and export
             contents:
               - catalog/upgrades.ipynb

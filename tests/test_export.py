@@ -117,6 +117,9 @@ def test_onnx_world_model(export, name):
     )
     for horizon in (1, 7, 64):
         ours = world.predict(state, horizon, params, fallback=False)
+        if factor := about.get("coarse"):
+            blocks = state.reshape(2, 4, -1, factor, 128 // factor, factor).mean((3, 5))
+            values["coarse"] = world.env.coarsened(factor).advance(blocks, horizon, dtype="f4")
         state, error_map = run(
             state=state.astype("f4"), horizon=np.full(2, horizon, "f4"), **values
         )

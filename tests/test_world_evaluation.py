@@ -71,8 +71,40 @@ def stored(path, states, **options):
     return StoredTrajectories(path, **options)
 
 
+class Ageing(Environment):
+    """States whose blindness lasts only through their first frame."""
+
+    def __init__(self):
+        super().__init__(Layout(("x", "doubt", "blindness")), n_frames=200)
+
+    def start(self, n, rng, split):
+        return still_states(n, rng), {}
+
+    def evolve(self, states, params, frames):
+        return states * [1, 1, 0]
+
+
 def blind_model(env):
     return WorldModel(Blind(env.layout, 2), env, ANYWHERE)
+
+
+def test_the_risk_holds_on_first_frames_though_they_are_rare():
+    world = blind_model(Ageing())
+    world.calibrate(TOLERANCE, n_pairs=1000, seed=0)
+    out, truth = world.predict(FRESH, 2), world.env.advance(FRESH, 2)
+    assert (rmse(world.one_pass(FRESH, 2), truth) > TOLERANCE).mean() > 0.1
+    assert 0.02 < (rmse(out.state, truth) > TOLERANCE).mean() < 0.05
+
+
+def test_chains_are_shortened_where_the_simulator_blows_up():
+    class Fuse(Ageing):
+        def evolve(self, states, params, frames):
+            later = states + [frames, 0, 0]
+            return np.where(later[:, :1] > 210, np.nan, later)
+
+    world = blind_model(Fuse())
+    world.calibrate(1e6, n_pairs=200, seed=0)
+    assert world.gate.threshold(2, 4) > 0 == world.gate.threshold(2, 16)
 
 
 def true_risk(world):
@@ -183,10 +215,11 @@ def test_the_accuracy_table_is_what_each_method_gives(gas, scored):
     assert_allclose(np.sort(table.ms) * 24 / 1e3, 4 * np.arange(len(table), 2 * len(table)) + 1)
 
 
-@pytest.mark.parametrize("name", ["step doubling", "energy"])
+@pytest.mark.parametrize("name", ["own map", "energy"])
 def test_the_ranking_table_follows_its_definitions(gas, scored, name):
-    (world, pairs, alone), row = gas, scored.ranking.loc["test", 8, name]
-    guess = alone.error_map if name == "step doubling" else alone.state[:, 3]
+    world, pairs, alone = gas
+    row = scored.ranking.loc["test", 8, name.replace("own map", world.error_map)]
+    guess = alone.error_map if name == "own map" else alone.state[:, 3]
     truth = np.linalg.norm(alone.state - pairs.target, axis=1)
     score, error = guess.mean((1, 2)), truth.mean((1, 2))
     good, worst = np.split(error.argsort(), [18])
@@ -221,7 +254,7 @@ def test_the_panels_show_what_their_titles_say(gas):
 
 def test_the_front_puts_each_method_at_its_speed_and_error(scored):
     ax, table = plot_front(scored, horizon=8), scored.accuracy.loc["test", 8]
-    places = {text.get_text(): text.xy for text in ax.texts}
-    for label, name in {"gate": "gate", "0.75": "keep 0.75", "÷ 2": "solver, grid ÷ 2"}.items():
-        assert_allclose(places[label], (table.ms["solver"] / table.ms[name], table.rmse[name]))
+    places = {mark.get_label(): mark[0].get_xydata()[0] for mark in ax.containers}
+    for name in ("gate", "keep 0.75", "solver, grid ÷ 2"):
+        assert_allclose(places[name], (table.ms["solver"] / table.ms[name], table.rmse[name]))
     plt.close("all")

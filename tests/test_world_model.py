@@ -30,6 +30,7 @@ from tsfast.world import (
     fit_world_model,
     rmse,
 )
+from tsfast.world.metrics import auroc, top_share
 from tsfast.world.physics import is_physical
 
 SAVED = Path(__file__).resolve().parents[1] / "test_data" / "saved" / "v1"
@@ -57,8 +58,8 @@ class Dye(Environment):
 
 @pytest.fixture(scope="module")
 def dye():
-    sizes = {"widths": (16,)}
-    return fit_world_model(Dye(), 200, tolerance=0.02, network=sizes, batch_size=16, **QUIET)
+    options = {"network": {"widths": (16,)}, "batch_size": 16, "error_map": "error head"}
+    return fit_world_model(Dye(), 200, tolerance=0.02, **options, **QUIET)
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +88,69 @@ def test_the_gate_keeps_to_its_risk(dye, horizon):
     assert 0.15 < out.deferred.mean() < 0.95
 
 
+@pytest.mark.parametrize(("horizon", "n_jumps"), [(1, 16), (4, 16), (10, 7), (64, 3)])
+def test_the_risk_is_that_of_a_whole_rollout(dye, horizon, n_jumps):
+    states, params = dye.env.sample(1000, seed=0)
+    truth = np.stack(
+        [dye.env.advance(states, horizon * (k + 1), params) for k in range(n_jumps)], 1
+    )
+
+    def worst(out):
+        return np.sqrt(np.square(out.state - truth).mean((2, 3))).max(1)
+
+    tolerance = np.quantile(worst(dye.rollout(states, horizon, n_jumps, params, False)), 0.6)
+    out = dye.rollout(states, horizon, n_jumps, params, tolerance=tolerance, risk=0.1)
+    assert (worst(out) > tolerance).mean() < 0.11
+    lenient = dye.rollout(states, horizon, n_jumps, params, tolerance=5 * tolerance, risk=0.1)
+    assert lenient.deferred.mean() < 0.5
+
+
+def test_a_rollout_longer_than_any_in_calibration_is_the_solver_s(dye):
+    states, params = dye.env.sample(5, seed=0)
+    for horizon, n_jumps in (2, 17), (64, 5):
+        out = dye.rollout(states, horizon, n_jumps, params, tolerance=1e6)
+        assert out.deferred.all() and "max_jumps" in out.reason[0, 0]
+    longer = deepcopy(dye)
+    longer.calibrate(1e6, n_pairs=50, seed=0, max_jumps=20)
+    assert not longer.rollout(states, 2, 17, params).deferred.all()
+
+
+def test_a_drifting_total_goes_to_the_solver(dye):
+    leaky = deepcopy(dye)
+    leaky.network.change.bias.data -= 0.1
+    states, params = dye.env.sample(20, seed=0)
+    out = leaky.predict(states, 8, params)
+    assert out.deferred.all() and (out.reason == "a conserved total drifts").mean() > 0.9
+
+
+def test_an_unfamiliar_shape_of_ordinary_size_goes_to_the_solver(dye):
+    angle = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+    shapes = np.array([np.sin(angle), np.sin(3 * angle), np.sign(np.sin(angle + 0.1))])
+    out = dye.predict(1 + 0.6 * shapes[:, None], 16, {"spread": 0.005}, tolerance=1e6)
+    assert set(out.reason) == {"state outside the training range"}
+    assert (
+        dye.predict(dye.env.sample(1000, seed=0)[0], 16, {"spread": 0.005}).deferred.mean() < 0.05
+    )
+
+
+def test_the_head_maps_in_one_pass_and_ranks_the_errors(dye, monkeypatch):
+    passes, read = [], GridNet.read
+    monkeypatch.setattr(GridNet, "read", lambda *args: passes.append(1) or read(*args))
+    pairs = dye.env.pairs(500, 64, seed=0)
+    out = dye.predict(pairs.start, 64, pairs.params, fallback=False)
+    errors = abs(out.state - pairs.target).mean((1, 2))
+    assert (dye.error_map, len(passes)) == ("error head", 1)
+    assert np.median(out.score / errors) == pytest.approx(1, abs=0.4)
+    assert auroc(out.score, top_share(errors, 0.25)) > 0.8
+
+
+def test_a_head_that_ranks_badly_gives_way_to_step_doubling():
+    ball = tsfast.pretrained("ball3d")
+    ball.network.error_head.out.weight.data.zero_()
+    ball.calibrate(0.08, n_pairs=100, seed=0, max_jumps=1)
+    assert ball.error_map == "step doubling"
+
+
 def test_the_keep_fraction_is_kept(dye):
     states, params = dye.env.sample(2000, seed=0)
     deferred = dye.predict(states, 64, params, keep=0.75).deferred
@@ -110,17 +174,23 @@ def test_a_prediction_that_is_not_finite_goes_to_the_solver(dye):
     assert_allclose(out.state, dye.env.advance(states, 100, params))
 
 
-def test_a_long_horizon_is_a_rollout_of_gated_jumps(dye):
+def test_a_rollout_is_the_network_s_or_the_solver_s_all_the_way(dye):
     states, params = dye.env.sample(40, seed=0)
-    path, now = dye.rollout(states, 64, 3, params, keep=0.5), states
+    path, whole = (
+        dye.rollout(states, 64, 3, params, keep=0.5),
+        dye.predict(states, 192, params, keep=0.5),
+    )
+    assert 0 < whole.deferred.mean() < 1
+    alone = states
     for k in range(3):
-        out = dye.predict(now, 64, params, keep=0.5)
-        assert_array_equal(path.deferred[:, k], out.deferred)
-        now = out.state
-    whole = dye.predict(states, 192, params, keep=0.5)
-    assert_array_equal(path.state[:, -1], now)
-    assert_array_equal(whole.state, now)
-    assert_array_equal(whole.deferred, path.deferred.any(1))
+        alone, exact = (
+            dye.one_pass(alone, 64, params),
+            dye.env.advance(states, 64 * (k + 1), params),
+        )
+        assert_array_equal(path.deferred[:, k], whole.deferred)
+        assert_allclose(path.state[whole.deferred, k], exact[whole.deferred], rtol=1e-12)
+        assert_allclose(path.state[~whole.deferred, k], alone[~whole.deferred], atol=1e-5)
+    assert_allclose(whole.state, path.state[:, -1])
 
 
 def test_batches_of_any_size_and_kind_agree(dye):
@@ -150,7 +220,7 @@ def test_training_in_float64(device, tmp_path):
 
 def test_a_seed_repeats_a_fit_and_leaves_the_global_generator_alone(gas):
     before = torch.get_rng_state()
-    again = fit_world_model(Euler2D(16), 10, **TINY)
+    again = fit_world_model(Euler2D(16), 10, coarse=gas.network.coarse, **TINY)
     assert_array_equal(again.gate.scores, gas.gate.scores)
     assert torch.equal(torch.get_rng_state(), before)
 

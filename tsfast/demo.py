@@ -68,7 +68,7 @@ def show_observer(strip: Any) -> Outcome:
 
 # %% ../nbs/demo.ipynb #world
 def show_world_model(strip: Any) -> Outcome:
-    "Jump 64 frames of gas flow in one pass, with the solver for the doubtful cases."
+    "Jump 64 frames of gas flow at once, with the solver for the doubtful cases."
     world = pretrained("euler2d")
     states, params = world.env.sample(12, split="test", seed=0)
     out, truth = world.predict(states, 64, params), world.env.advance(states, 64, params)
@@ -80,7 +80,7 @@ def show_world_model(strip: Any) -> Outcome:
     densities = {
         "density now": states[i, 0],
         "solver, 64 frames on": truth[i, 0],
-        "network, one pass": out.state[i, 0],
+        "model, one jump": out.state[i, 0],
     }
     errors = {"estimated error": out.error_map[i], "true error": miss}
     strip.suptitle("3. A world model that maps its own error")

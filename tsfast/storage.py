@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # a `System` describes itself with `Saved`, and must import w
     from torch import Tensor
 
 # %% ../nbs/storage.ipynb #saved
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 @dataclass

@@ -12,18 +12,10 @@ SIZES = {"widths": (48, 64, 96, 96), "patch": 8}
 
 if __name__ == "__main__":
     small, full = Oregonator(n=128, length=50.0), Oregonator()
-    first = fit_world_model(
-        small, 6000, network=SIZES, batch_size=16, reuse=5, n_calibration=50, seed=0
-    )
+    options = {"batch_size": 16, "reuse": 4, "n_calibration": 50, "coarse": False, "seed": 0}
+    first = fit_world_model(small, 6000, network=SIZES, **options)
     network = full.network(**SIZES)
+    network.add_error_head()
     network.load_state_dict(first.network.state_dict())
-    build(
-        "oregonator",
-        full,
-        4400,
-        tolerance=0.1,
-        n_calibration=300,
-        network=network,
-        lr=1e-3,
-        reuse=5,
-    )
+    gate = {"tolerance": 0.1, "n_pairs": 500}
+    build("oregonator", full, 4400, gate, network=network, lr=1e-3, reuse=4)

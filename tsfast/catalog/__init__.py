@@ -50,7 +50,15 @@ KINDS = {
     "ball3d": "world.Ball3D",
     "adm1-scenarios": "systems.digester.scenarios.adm1_scenarios",
 }
-PRETRAINED = ("adm1-observer", "adm1-ukf", "adm1-fusion", "oregonator", "euler2d", "ball3d")
+PRETRAINED = (
+    "adm1-observer",
+    "adm1-ukf",
+    "adm1-fusion",
+    "oregonator",
+    "euler2d",
+    "euler2d-paper",
+    "ball3d",
+)
 
 
 def _find(kind: str) -> Any:

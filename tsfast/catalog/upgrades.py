@@ -164,9 +164,21 @@ def _from_version_1(saved: Saved) -> None:
         step(saved)
 
 # %% ../../nbs/catalog/upgrades.ipynb #v2
+def _from_version_3(saved: Saved) -> None:
+    "A world model had no error head and no coarse solver."
+    for part in saved.parts.values():
+        _from_version_3(part)
+    if {"layout", "settings"} <= set(saved.config):
+        saved.config |= {"coarse": 0, "error_head": False}
+    elif {"frame_dt", "speedup"} <= set(saved.config):
+        saved.config["error_map"] = "step doubling"
+
+
 def upgrade(saved: Saved) -> None:
     "Bring the contents of a file to today's layout, in place."
     if saved.version < 2:
         _from_version_1(saved)
     if saved.version < 3:
         from_version_2(saved)
+    if saved.version < 4:
+        _from_version_3(saved)

@@ -26,7 +26,9 @@ from ..pinn import PIRNN, Rollout, Surrogate
 from ..storage import write_atomically
 from ..systems import System
 from ..world import StepDoubling, WorldModel
+from ..world.jumps import DOUBLING
 from ..world.layout import stacked_ranges
+from ..world.resampling import coarser
 
 # %% ../../nbs/export/onnx_file.ipynb #plan
 class _Plan(NamedTuple):
@@ -140,10 +142,19 @@ def _observer(observer: LearnedObserver) -> _Plan:
 
 @_plan.register
 def _world(world: WorldModel) -> _Plan:
-    doubling, layout = StepDoubling(world.network), world.layout
+    network, layout = world.network, world.layout
+    if network.coarse and world.error_map == DOUBLING:
+        raise ValueError(
+            "step doubling would need the coarse solver between its passes; calibrate with "
+            "error_map='error head', or fit with coarse=False"
+        )
 
-    def call(state: Tensor, horizon: Tensor, params: Tensor | None = None) -> Any:
-        return doubling(state, horizon, horizon[:, None][:, :0] if params is None else params)
+    def call(state: Tensor, horizon: Tensor, params: Tensor | None = None, **coarse: Tensor) -> Any:
+        params = horizon[:, None][:, :0] if params is None else params
+        if world.error_map == DOUBLING:
+            return StepDoubling(network)(state, horizon, params)
+        later, log_map, _ = network.mapped(state, horizon, params, *coarse.values())
+        return later, log_map.exp()
 
     frames = [f"{name}[{k}]" for name in layout.inputs for k in range(world.max_horizon)]
     about: dict[str, Any] = {
@@ -159,7 +170,9 @@ def _world(world: WorldModel) -> _Plan:
     dtype = world.network.scaler.std.dtype
     inputs = {"state": torch.ones(3, *layout.shape, dtype=dtype), "horizon": torch.ones(3)}
     inputs |= _examples(about["ranges"], dtype)
-    return _Plan(doubling, call, inputs, ["state_next", "error_map"], about)
+    if network.coarse:
+        inputs["coarse"], about["coarse"] = coarser(inputs["state"], network.coarse), network.coarse
+    return _Plan(network, call, inputs, ["state_next", "error_map"], about)
 
 # %% ../../nbs/export/onnx_file.ipynb #step
 class _Step(nn.Module):

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PIECE', 'Spans', 'Params', 'MAX_HORIZON', 'Layout', 'slices', 'as_states', 'as_params', 'take', 'window', 'stack',
-           'stacked_ranges', 'check_horizon']
+           'unstack', 'stacked_ranges', 'check_horizon']
 
 # %% ../../nbs/world/layout.ipynb #imports
 from collections.abc import Iterator, Mapping
@@ -27,9 +27,9 @@ Spans = Mapping[str, tuple[float, float]]
 class Layout:
     """The channels, grid, parameters, inputs and signs of a state."""
 
-    channels: tuple[str, ...]
+    channels: tuple[str, ...]  # their names
     grid: tuple[int, ...] = ()  # cells along each axis; none for a vector
-    params: Spans = field(default_factory=dict)  # training ranges
+    params: Spans = field(default_factory=dict)  # the training range of each, by name
     positive: tuple[str, ...] = ()  # channels that cannot be negative
     periodic: bool | tuple[bool, ...] = False  # whether the grid wraps around, or each axis
     inputs: Spans = field(default_factory=dict)  # like `params`, but they change between frames
@@ -50,7 +50,7 @@ class Layout:
         return tuple(np.broadcast_to(self.periodic, len(self.grid)).tolist())
 
     def pieces(self, n: int, size: int = PIECE) -> Iterator[slice]:
-        """Slices that cut a batch of `n` states into pieces of about `size` numbers."""
+        """Internal: slices that cut a batch of `n` states into pieces of about `size` numbers."""
         return slices(n, max(1, size // max(prod(self.shape), 256)))
 
     def held(self) -> Self:
@@ -58,11 +58,13 @@ class Layout:
         return replace(self, params={**self.inputs, **self.params}, inputs={})
 
     def to_config(self) -> dict[str, Any]:
+        """Internal: the layout as JSON."""
         # a list keeps the order of the names, whatever a JSON writer does with keys
         return asdict(self) | {k: list(getattr(self, k).items()) for k in ("params", "inputs")}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """Internal: the layout of `to_config`."""
         given: dict[str, Any] = config | {k: dict(config[k]) for k in ("params", "inputs")}
         return cls(**given)
 
@@ -183,6 +185,13 @@ def stack(layout: Layout, params: Params, n: int, n_frames: int = 1) -> np.ndarr
     """The parameters and then the inputs, as one `[batch, number]` array."""
     own = params | window({k: params[k].reshape(n, -1) for k in layout.inputs}, 0, n_frames)
     return np.column_stack([np.empty((n, 0)), *(own[k] for k in (*layout.params, *layout.inputs))])
+
+
+def unstack(layout: Layout, stacked: np.ndarray) -> Params:
+    """The parameters and inputs of a stack, by name."""
+    n = len(layout.params)
+    series = np.split(stacked[:, n:], len(layout.inputs), 1) if layout.inputs else []
+    return dict(zip((*layout.params, *layout.inputs), (*stacked.T[:n], *series), strict=True))
 
 
 def stacked_ranges(layout: Layout, n_frames: int) -> np.ndarray:

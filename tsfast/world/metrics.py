@@ -12,7 +12,10 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 
 # %% ../../nbs/world/metrics.ipynb #errors
-def rmse(states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def rmse(
+    states: np.ndarray,  # [batch, channel, *grid]
+    targets: np.ndarray,  # the true states, of the same shape
+) -> np.ndarray:
     """The RMSE of each pair of a batch."""
     return np.sqrt(np.square(states - targets).reshape(len(states), -1).mean(1, dtype=np.float64))
 

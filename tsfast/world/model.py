@@ -7,49 +7,58 @@ __all__ = ['suited', 'WorldModel']
 
 # %% ../../nbs/world/model.ipynb #imports
 import warnings
-from collections import defaultdict
 from collections.abc import Mapping
 from copy import copy
-from time import perf_counter
+from dataclasses import replace
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from ..arrays import count
+from ..arrays import count, one_of
 from ..guard import Ranges
 from ..report import Report
 from ..storage import Saved
 from ..training.progress import History
-from .environment import Environment, pairs_by_horizon, split_rng
+from .calibration import ANY, cheapest_map, run_chains, run_trials, speedup
+from .environment import Environment, split_rng
+from .familiar import Neighbours, drift_limits
 from .gate import Gate, gate_report, shortage
-from .jumps import Jumper, Prediction, gated_jumps
+from .jumps import DOUBLING, HEAD, Jumper, Prediction, gated_jumps
 from .layout import Layout
 from .learner import ladder
-from .metrics import rmse
 from .networks import WorldNetwork
 
 # %% ../../nbs/world/model.ipynb #validate
-def _validate(jumper: Jumper, env: Environment, n: int, fit: bool, seed: int | None) -> np.ndarray:
-    """The scores and the errors of `n` validation pairs on each rung, `[2, rung, pair]`."""
-    found, rungs = defaultdict(list), ladder(jumper.network.max_horizon)
-    draws = pairs_by_horizon(env, list(jumper.pieces(n)), rungs, split_rng("val", seed), "val", fit)
-    for horizon, pairs in draws:
-        later, _, score, reason = jumper.judge(pairs.start, horizon, pairs.params)
-        found[horizon].append([np.where(reason > 0, np.inf, score), rmse(later, pairs.target)])
-    return np.stack([np.hstack(found[horizon]) for horizon in rungs], axis=1)
+def _calibrated(
+    jumper: Jumper,
+    env: Environment,
+    gate: Gate,
+    longest: tuple[int, int],
+    fit: bool,
+    seed: int | None,
+) -> Gate:
+    """`gate` with new validation cases. They also teach `jumper` what is familiar."""
+    rng, n, rungs = split_rng("val", seed), gate.scores.shape[1], gate.horizons
+    pairs = run_trials(jumper, env, n, dict.fromkeys(rungs, 1), range(4), fit, rng)
+    n_chains = min(n, max(n // 4, ceil(6 / gate.risk)))
+    chains = run_chains(jumper, env, n_chains, rungs, *longest, rng) if longest[0] > 1 else None
 
-# %% ../../nbs/world/model.ipynb #7d517e0f
-def _speedup(world: "WorldModel", env: Environment) -> float:
-    pairs = env.pairs(8 if env.layout.grid else 256, world.max_horizon, "val", seed=0)
-    seconds = np.zeros((3, 2))
-    for turn, side in np.ndindex(3, 2):
-        began = perf_counter()
-        (env.advance, world.predict)[side](pairs.start, world.max_horizon, pairs.params)
-        seconds[turn, side] = perf_counter() - began
-        if side and seconds[turn].min() > 1:  # long enough for one turn to tell
-            return seconds[turn, 0] / seconds[turn, 1]
-    return float(np.divide(*seconds.min(0)))
+    good = pairs["error"] <= gate.tolerance
+    jumper.drift_limits = drift_limits(pairs["true drift"], pairs["drift"], good)
+    features, runs = pairs["features"], pairs["run"]
+    if chains:  # their later states are familiar too, while they are right
+        good = rng.permutation(np.flatnonzero(chains["error"] <= gate.tolerance))[: len(runs) // 2]
+        features, runs = (np.concatenate([pairs[k], chains[k][good]]) for k in ("features", "run"))
+    if features.size and (finite := np.isfinite(features).all(1)).any():
+        jumper.neighbours = Neighbours.of(features[finite], runs[finite])
+
+    scores, errors, _ = pairs.cases[ANY, :, 0].swapaxes(0, 1)
+    found: dict[str, Any] = {"others": pairs.cases[ANY + 1 :, :, 0, :2]}
+    found["chains"] = chains.cases[..., :2, :] if chains else None
+    found["expected"] = pairs.cases[:, :, 0, 2] if jumper.error_map == HEAD else None
+    return replace(gate, scores=scores, errors=errors, **found)
 
 # %% ../../nbs/world/model.ipynb #parts
 def _network(saved: Saved, env: Environment | None) -> WorldNetwork:
@@ -93,24 +102,28 @@ class WorldModel(Jumper):
 
     def __init__(
         self,
-        network: WorldNetwork,
+        network: WorldNetwork,  # maps a state, a horizon and parameters to a later state
         env: Environment | None,  # without one, only `fallback=False` predicts
         envelope: Ranges,  # of the training states' summaries
         gate: Gate | None = None,  # made by `calibrate`
     ) -> None:
-        super().__init__(network, env := env and suited(env, network), envelope)
+        if env is not None:
+            _check_layout(network.layout, (env := suited(env, network)).layout)
+        super().__init__(network, env, envelope)
         self.gate, self.max_horizon, self.history = gate, network.max_horizon, History()
         self.frame_dt = env.frame_dt if env else None
         self.speedup: float | None = None  # of `predict` over the solver, when it was calibrated
-        if env is not None:
-            _check_layout(network.layout, env.layout)
 
     @property
     def report(self) -> Report | None:
         """What calibration measured."""
         return gate_report(self.gate, self.speedup) if self.gate else None
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
+    def to(
+        self,
+        *args: Any,  # of `torch.nn.Module.to`
+        **kwargs: Any,  # of `torch.nn.Module.to`
+    ) -> Self:
         """Move the network to another device or precision. The solver stays on the CPU."""
         self.network.to(*args, **kwargs)
         return self
@@ -135,18 +148,19 @@ class WorldModel(Jumper):
 
     def rollout(
         self,
-        states: Any,
+        states: Any,  # [batch, channel, *grid], or one state
         horizon: int,  # frames between two outputs
-        n_jumps: int,
-        params: Mapping[str, Any] | None = None,
-        fallback: bool = True,
+        n_jumps: int,  # outputs
+        params: Mapping[str, Any] | None = None,  # a number, or one for each state, by name
+        fallback: bool = True,  # False: the network alone
         *,
         inputs: Any = None,  # [batch, n_jumps * horizon, input]
-        tolerance: float | None = None,
-        risk: float | None = None,
-        keep: float | None = None,
+        tolerance: float | None = None,  # an RMSE, in place of the gate's own
+        risk: float
+        | None = None,  # the chance that any kept state of the rollout is beyond the tolerance
+        keep: float | None = None,  # or keep by the mean score, with this share of single jumps
     ) -> Prediction:
-        """`predict`, repeated on its own output; row k is the state after k + 1 jumps."""
+        """Jumps in a row, gated as a whole; row k is the state after k + 1 jumps."""
         gate, n = self.gate and self.gate.changed(tolerance, risk, keep), count("n_jumps", n_jumps)
         return gated_jumps(self, gate, self._fallback(fallback), states, horizon, params, n, inputs)
 
@@ -167,48 +181,67 @@ class WorldModel(Jumper):
     def calibrate(
         self,
         tolerance: float | None = None,  # an RMSE; by default a tenth of the states' spread
-        risk: float = 0.05,
-        n_pairs: int = 300,  # validation pairs on each rung of the ladder
-        confidence: float | None = 0.9,
+        risk: float = 0.05,  # the chance of keeping a prediction beyond the tolerance
+        n_pairs: int = 300,  # validation trajectories; a quarter as many give chains
+        confidence: float | None = 0.9,  # that the risk holds; None bounds only its mean
         fit: bool = False,  # as in `Environment.pairs`; by default states are as `sample` gives
-        seed: int | None = None,
+        seed: int | None = None,  # of the validation cases; None follows torch's generator
+        *,
+        error_map: str
+        | None = None,  # "error head" or "step doubling"; None takes the cheapest good one
+        max_jumps: int | None = None,  # in the longest rollout kept; 16 for fields, 64 for vectors
+        max_frames: int | None = None,  # in it; by default `max_horizon` times `max_jumps` / 4
     ) -> Gate:
-        """Make the gate from new validation pairs."""
-        if self.env is None:
+        """Make the gate from new validation cases."""
+        if (env := self.env) is None:
             raise ValueError("calibration needs the environment: tsfast.load(path, env=...)")
         if tolerance is None:
             tolerance = 0.1 * float(self.network.scaler.std.square().mean().sqrt())
-        rungs, n_runs = tuple(ladder(self.max_horizon)), self.env.n_runs("val")
-        scores, errors = found = np.zeros((2, len(rungs), count("n_pairs", n_pairs)))
-        gate = Gate(rungs, scores, errors, tolerance, risk, confidence, n_runs=n_runs)
-        found[:] = _validate(self, self.env, n_pairs, fit, seed)  # once the settings have passed
-        self.gate = gate
-        self.speedup = _speedup(self, self.env) if self.env.has_solver else None
+        rungs = tuple(ladder(self.max_horizon))
+        blank = np.zeros((len(rungs), count("n_pairs", n_pairs)))
+        gate = Gate(rungs, blank, blank, tolerance, risk, confidence, n_runs=env.n_runs("val"))
+        jumps = count(
+            "max_jumps", (16 if self.layout.grid else 64) if max_jumps is None else max_jumps
+        )
+        frames = count(
+            "max_frames", ceil(jumps * rungs[-1] / 4) if max_frames is None else max_frames
+        )
+        longest = jumps, frames if env.has_solver else min(frames, env.n_frames - 1)
+        trial = Jumper(self.network, env, self.envelope)
+        if error_map is None:
+            error_map = cheapest_map(trial, env, min(n_pairs, 100), seed)
+        maps = [DOUBLING] if self.network.error_head is None else [HEAD, DOUBLING]
+        trial.error_map = one_of("error_map", error_map, maps)
+        self.gate = _calibrated(trial, env, gate, longest, fit, seed)
+        vars(self).update(vars(trial))
+        self.speedup = speedup(self.predict, env, rungs[-1]) if env.has_solver else None
         if why := shortage(gate):
             warnings.warn(f"the gate trusts no prediction. There are {why}", stacklevel=2)
-        return gate
+        return self.gate
 
     def to_saved(self) -> Saved:
-        envelope = {end: torch.tensor(getattr(self.envelope, end)) for end in ("low", "high")}
-        parts = {"gate": self.gate.to_saved()} if self.gate else {}
+        config = {k: getattr(self, k) for k in ("frame_dt", "speedup", "error_map")}
+        arrays = {"low": self.envelope.low, "high": self.envelope.high, "drift": self.drift_limits}
+        tensors = {name: torch.tensor(array) for name, array in arrays.items() if array is not None}
+        held = {"gate": self.gate, "neighbours": self.neighbours}
+        parts = {name: part.to_saved() for name, part in held.items() if part}
         objects = {"network": self.network, "env": self.env}
-        return Saved(
-            {"frame_dt": self.frame_dt, "speedup": self.speedup},
-            envelope,
-            parts,
-            objects,
-            tuple(objects),
-        )
+        return Saved(config, tensors, parts, objects, tuple(objects))
 
     @classmethod
     def from_saved(cls, saved: Saved, env: Environment | None = None) -> Self:
         if env is not None:
             _check_env(env, saved)
-        env = env or saved.objects.get("env")
-        envelope = Ranges(saved.tensors["low"].numpy(), saved.tensors["high"].numpy())
+        env, arrays = (
+            env or saved.objects.get("env"),
+            {k: v.numpy() for k, v in saved.tensors.items()},
+        )
         gate = Gate.from_saved(saved.parts["gate"]) if "gate" in saved.parts else None
-        world = cls(_network(saved, env), env, envelope, gate)
+        world = cls(_network(saved, env), env, Ranges(arrays["low"], arrays["high"]), gate)
         world.frame_dt, world.speedup = saved.config["frame_dt"], saved.config["speedup"]
+        world.error_map, world.drift_limits = saved.config["error_map"], arrays.get("drift")
+        if "neighbours" in saved.parts:
+            world.neighbours = Neighbours.from_saved(saved.parts["neighbours"])
         return world
 
     def __repr__(self) -> str:

@@ -20,36 +20,68 @@ from .unet import GridNet
 class Physics:
     """What is known of a plant, apart from its solver."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(
+        self,
+        layout: Layout,  # what a state is
+    ) -> None:
         self.layout = layout
 
-    def faults(self, states: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    def faults(
+        self,
+        states: np.ndarray,  # [batch, channel, *grid]
+    ) -> Iterator[tuple[str, np.ndarray]]:
         """Each way to be unphysical, with a mask `[batch, *grid]` or `[batch]` of where it is."""
         for channel, name in enumerate(self.layout.channels):
             yield f"{name!r} is NaN or infinite", ~np.isfinite(states[:, channel])
             if name in self.layout.positive:
                 yield f"{name!r} is negative", states[:, channel] < 0
 
-    def network(self, **sizes: Any) -> WorldNetwork:
+    def network(
+        self,
+        **sizes: Any,  # arguments of the network's class
+    ) -> WorldNetwork:
         """An untrained network that suits the plant."""
         return (GridNet if self.layout.grid else VectorNet)(self.layout, **sizes)
 
-    def augment(self, pair: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def augment(
+        self,
+        pair: np.ndarray,  # [2, channel, *grid]
+        rng: np.random.Generator,  # the only source of randomness
+    ) -> np.ndarray:
         """A random symmetry applied to a start and its target, `[2, channel, *grid]`."""
         return pair
 
     def physics_checks(
-        self, start: np.ndarray, horizon: int, params: Params, later: np.ndarray
+        self,
+        start: np.ndarray,  # [batch, channel, *grid]
+        horizon: int,  # frames
+        params: Params,  # each `[batch]`, by name
+        later: np.ndarray,  # the same shape, `horizon` frames later
     ) -> dict[str, np.ndarray]:
         """By name, how far the prediction `later` breaks a law: `[batch]` or `[batch, *grid]`."""
         return {}
 
-    def front_field(self, states: np.ndarray) -> np.ndarray:
+    def totals(
+        self,
+        states: np.ndarray,  # [batch, channel, *grid]
+    ) -> np.ndarray:
+        """What may be conserved, `[batch, total]`; by default a field's mean in each channel."""
+        cells = tuple(range(2, states.ndim))
+        return states.mean(cells, dtype=np.float64) if cells else states[:, :0]
+
+    def front_field(
+        self,
+        states: np.ndarray,  # [batch, channel, *grid]
+    ) -> np.ndarray:
         """The `[batch, *grid]` field that is steep at fronts."""
         return states[:, 0]
 
     def fronts(
-        self, start: np.ndarray, horizon: int, params: Params, later: np.ndarray
+        self,
+        start: np.ndarray,  # [batch, channel, *grid]
+        horizon: int,  # frames
+        params: Params,  # each `[batch]`, by name
+        later: np.ndarray,  # the same shape, `horizon` frames later
     ) -> np.ndarray | None:
         """A mask `[batch, *grid]` of the sharp events on the way to the true state `later`."""
         if not self.layout.grid:
@@ -57,7 +89,10 @@ class Physics:
         steepness = gradient_length(self.front_field(later))
         return top_share(steepness.reshape(len(later), -1), 0.1).reshape(steepness.shape)
 
-    def coarsened(self, factor: int) -> Any:
+    def coarsened(
+        self,
+        factor: int,  # cells of this grid along the side of a coarse cell
+    ) -> Any:
         """The environment on a grid with `factor` times fewer cells along each axis, or None."""
         return None
 

@@ -85,10 +85,10 @@ def _figure(world: WorldModel, n_rows: int) -> tuple[Any, Any]:
 
 # %% ../../nbs/world/plots.ipynb #panels
 def plot_panels(
-    world: WorldModel,
+    world: WorldModel,  # a model with its environment
     states: Any,  # one field, or a batch of vectors
     horizons: int | Sequence[int],  # a row for each
-    params: Mapping[str, Any] | None = None,
+    params: Mapping[str, Any] | None = None,  # a number, or one for each state, by name
     channels: str | Sequence[str] | None = None,  # one of a field, or two of a vector
 ) -> Any:
     """A figure of the input, truth, prediction, estimated error and true error."""
@@ -102,11 +102,11 @@ def plot_panels(
 
 # %% ../../nbs/world/plots.ipynb #animate
 def animate(
-    world: WorldModel,
-    states: Any,
+    world: WorldModel,  # a model with its environment
+    states: Any,  # one field, or a batch of vectors
     horizons: Sequence[int],  # a picture for each, always in one jump from the input
-    params: Mapping[str, Any] | None = None,
-    channels: str | Sequence[str] | None = None,
+    params: Mapping[str, Any] | None = None,  # a number, or one for each state, by name
+    channels: str | Sequence[str] | None = None,  # one of a field, or two of a vector
 ) -> Any:
     """The five panels as a matplotlib animation over the horizon."""
     import matplotlib.pyplot as plt
@@ -126,9 +126,15 @@ def animate(
     return FuncAnimation(figure, show, len(shots), interval=250)
 
 # %% ../../nbs/world/plots.ipynb #front
-def plot_front(scored: Report, split: str = "test", horizon: int = 64, ax: Any = None) -> Any:
+def plot_front(
+    scored: Report,  # from `evaluate`
+    split: str = "test",  # one that was evaluated
+    horizon: int = 64,  # frames, one that was evaluated
+    ax: Any = None,  # to draw on; None makes a figure
+) -> Any:
     """RMSE against speed for each way to predict; returns the axes."""
     import matplotlib.pyplot as plt
+    from matplotlib.ticker import LogLocator
 
     table = scored.accuracy.loc[split, horizon]
     if "solver" not in table.index:
@@ -136,19 +142,24 @@ def plot_front(scored: Report, split: str = "test", horizon: int = 64, ax: Any =
     if ax is None:
         ax = plt.subplots(figsize=(6, 3.8), layout="constrained")[1]
     table = table.assign(speed=table.ms["solver"] / table.ms).sort_values("speed")
-    families = {
-        "network, and Mode 2 by keep fraction": ("keep |with map|one pass", "o-"),
-        "solver, and on coarser grids": ("solver", "s-"),
-        "default gate": ("gate", "*"),
+    families = {  # the rows of each, with their marker and colours
+        "keep |with map|one pass": ("o", "Blues"),
+        "solver": ("s", "Oranges"),
+        "gate": ("*", "Greens"),
     }
-    for label, (pattern, style) in families.items():
-        rows = table[table.index.str.match(pattern)]
-        spread = [rows.rmse - rows.rmse_low, rows.rmse_high - rows.rmse]
-        ax.errorbar(rows.speed, rows.rmse, np.abs(spread), fmt=style, label=label, elinewidth=0.6)
-        for name, row in rows.iterrows():
-            short = name.removeprefix("solver, grid ").removeprefix("keep ")
-            ax.annotate(short, (row.speed, row.rmse), (4, -9), textcoords="offset points", size=8)
+    for pattern, (marker, shades) in families.items():
+        rows, colours = table[table.index.str.match(pattern)], plt.get_cmap(shades)
+        ax.plot(rows.speed, rows.rmse, color=colours(0.4), linewidth=1)
+        for shade, (name, row) in zip(
+            np.linspace(0.95, 0.4, len(rows)), rows.iterrows(), strict=True
+        ):
+            spread = np.abs([[row.rmse - row.rmse_low], [row.rmse_high - row.rmse]])
+            style = {"color": colours(shade), "markersize": 11 if marker == "*" else 6}
+            ax.errorbar(
+                row.speed, row.rmse, spread, fmt=marker, label=name, elinewidth=0.6, **style
+            )
     ax.set(xscale="log", xlabel="times faster than the solver", ylabel="RMSE")
-    ax.margins(0.12)
-    ax.legend(fontsize=8)
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+    ax.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax

@@ -43,10 +43,10 @@ class SystemEnvironment(Environment):
 
     def __init__(
         self,
-        system: System,
+        system: System,  # the equations
         dt: float,  # time between frames
         vary: Mapping[str, tuple[float, float]] | None = None,  # parameters and their ranges
-        n_frames: int = 1,
+        n_frames: int = 1,  # frames of each input
         ranges: Mapping[str, Any] | None = None,  # of what scenarios set; by default measured
     ) -> None:
         system.refuse_time("a world model")

@@ -17,16 +17,12 @@ from torch.nn import functional as F
 from ..arrays import count
 from ..models import MLP
 from .layout import Layout
-from .networks import WorldNetwork, zeroed
+from .networks import Reading, WorldNetwork, zeroed
+from .resampling import finer, wrapped
 
 # %% ../../nbs/world/unet.ipynb #wrap
-def _wrapped(x: Tensor, axis: int) -> Tensor:
-    """`x` with a ghost cell from the far side at either end of `axis`."""
-    return torch.cat([x.narrow(axis, -1, 1), x, x.narrow(axis, 0, 1)], dim=axis)
-
-
 class _Wrap(torch.autograd.Function):
-    """`_wrapped` on both axes, in fewer copies than it and its gradient take."""
+    """`wrapped` on both axes, in fewer copies than it and its gradient take."""
 
     @staticmethod
     def forward(ctx: object, x: Tensor) -> Tensor:
@@ -55,7 +51,7 @@ class _Conv(nn.Conv2d):
         if all(self.wraps) and self.training:
             return super().forward(_Wrap.apply(x))
         for axis, wraps in enumerate(self.wraps, 2):
-            x = _wrapped(x, axis) if wraps else x
+            x = wrapped(x, axis) if wraps else x
         return super().forward(x)
 
 
@@ -92,11 +88,44 @@ def _patch_size(grid: tuple[int, ...], patch: int | None) -> int:
     return patch or max(p for p in fitting if p <= max(1, max(grid) / 24))
 
 
+def _reordered(x: Tensor, order: tuple[int, ...]) -> Tensor:
+    """`x.permute(order)`, which keeps the last axis. It moves faster as few, wide numbers."""
+    plain = x.is_cpu and not (x.requires_grad or torch.compiler.is_compiling())
+    if plain and x.is_contiguous() and (size := x.shape[-1] * x.element_size()) % 8 == 0:
+        wide = torch.float64 if size % 16 else torch.complex128
+        return (
+            x.view(wide).permute(order).clone(memory_format=torch.contiguous_format).view(x.dtype)
+        )
+    return x.permute(order)
+
+
+def _fields(z: Tensor, patch: tuple[int, int], grid: tuple[int, ...]) -> Tensor:
+    """`[batch, patch row, patch column, channel * cell]` as fields."""
+    z = _reordered(z.unflatten(3, (-1, *patch)), (0, 3, 1, 4, 2, 5))
+    return z.reshape(-1, z.shape[1], *grid)
+
+
+def _blend(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
+    """Two fields, mixed by `share [batch, patch row, patch column, channel]` of the second."""
+    share = share.permute(0, 3, 1, 2).repeat_interleave(first.shape[-1] // share.shape[2], dim=3)
+    rows = -1, *share.shape[1:3], prod(first.shape[2:-1]) // share.shape[2], first.shape[-1]
+    mixed = torch.lerp(first.reshape(rows), second.reshape(rows), share[:, :, :, None].to(first))
+    return mixed.reshape(-1, *first.shape[1:])
+
+
+def _summary(x: Tensor) -> Tensor:
+    """The mean, spread and roughness of each feature of `[batch, row, column, feature]`."""
+    mean = x.mean((1, 2), keepdim=True)
+    steps = (x.diff(dim=axis).abs_().sum((1, 2)) for axis in (1, 2) if x.shape[axis] > 1)
+    roughness = sum(steps, 0 * mean[:, 0, 0]) / prod(x.shape[1:3])
+    return torch.cat([mean[:, 0, 0], (x - mean).abs_().mean((1, 2)), roughness], dim=1)
+
+
 def _patches(z: Tensor, grid: tuple[int, ...], patch: tuple[int, int]) -> Tensor:
     """Fields as `[batch, patch row, patch column, channel, cell]`."""
     (high, wide), (rows, columns) = patch, (1, *grid)[-2:]
     cut = z.reshape(-1, z.shape[1], rows // high, high, columns // wide, wide)
-    return cut.permute(0, 2, 4, 1, 3, 5).flatten(4)
+    return _reordered(cut, (0, 2, 4, 1, 3, 5)).flatten(4)
 
 # %% ../../nbs/world/unet.ipynb #net
 class GridNet(WorldNetwork):
@@ -104,8 +133,8 @@ class GridNet(WorldNetwork):
 
     def __init__(
         self,
-        layout: Layout,
-        max_horizon: int = 64,
+        layout: Layout,  # what a state is
+        max_horizon: int = 64,  # frames in the longest jump
         widths: Sequence[int] = (32, 48, 64, 96),  # features on each level, finest first
         patch: int | None = None,  # cells along a patch's side; by default about 1/32 of the grid
         position: bool = True,  # False where the laws are the same everywhere
@@ -119,6 +148,7 @@ class GridNet(WorldNetwork):
         self.embed = nn.Sequential(MLP(self.n_condition, n_code, 96, 2, nn.SiLU), nn.SiLU())
         self.stem = _Pointwise((n_channels + len(self.logged)) * cells, widths[0])
         patches = [n // patch for n in layout.grid]
+        self.places = (1, *patches)[-2:]
         self.place = nn.Parameter(torch.zeros(*patches, widths[0])) if position else None
         self.encoder = nn.ModuleList(_Block(width, n_code, layout) for width in widths)
         self.decoder = nn.ModuleList(_Block(width, n_code, layout) for width in widths)
@@ -128,13 +158,23 @@ class GridNet(WorldNetwork):
         self.keep = zeroed(_Pointwise(widths[0], n_channels * cells))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def _unet(self, state: Tensor, horizon: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        """The standardised patches, and the last hidden layer."""
-        z, condition = self.inputs(state, horizon, params)
-        z, code = _patches(z, self.layout.grid, self.patch), self.embed(condition)
+    def head_sizes(self) -> tuple[int, int, int]:
+        return self.stem.out_features, 48, prod(self.patch)
+
+    def correct(self, factor: int) -> None:
+        if self.patch[1] % factor or not self.reads:
+            raise ValueError(f"coarse={factor} needs a GridNet whose patch is a multiple of it")
+        self.coarse, cells = factor, self.stem.in_features // factor ** len(self.layout.grid)
+        self.coarse_stem = _Pointwise(cells, self.stem.out_features)
+        self.keep = zeroed(_Pointwise(self.stem.out_features, len(self.layout.channels)))
+
+    def _sensed(self, patches: Tensor) -> Tensor:
+        """Standardised patches as a stem reads them."""
         offset = (self.scaler.mean / self.scaler.std).flatten()
-        logs = [0.5 * (z[..., k, :] + offset[k]).abs().add(0.01).log() + 0.5 for k in self.logged]
-        x = self.stem(torch.cat([z.flatten(3).clamp(-12, 12), *logs], dim=3))
+        logs = [(patches[..., k, :] + offset[k]).abs().add(0.01).log() for k in self.logged]
+        return torch.cat([patches.flatten(3).clamp(-12, 12), *(0.5 * v + 0.5 for v in logs)], dim=3)
+
+    def _unet(self, x: Tensor, code: Tensor) -> Tensor:
         x = (x if self.place is None else x + (3 * self.place).to(x.dtype)).permute(0, 3, 1, 2)
         skips, (high, wide) = [], self.pool
         for level, block in enumerate(self.encoder):
@@ -147,14 +187,28 @@ class GridNet(WorldNetwork):
             x = self.decoder[level](x, code)
             if level:
                 x = _add_coarse(skips[level - 1], x, self.inner_up[level - 1], self.pool)
-        return z.flatten(3), x
+        return x.permute(0, 2, 3, 1)
+
+    def read(self, state: Tensor, horizon: Tensor, params: Tensor, *coarse: Tensor) -> Reading:
+        (z, coded), grid = self.inputs(state, horizon, params), self.layout.grid
+        z = _patches(z, grid, self.patch)
+        summary = _summary((x := self.stem(self._sensed(z))).detach())
+        if not self.coarse:
+            x = self._unet(x, self.embed(coded))
+            z = torch.addcmul(self.change(x), z.flatten(3), self.keep(x).add_(1).relu_())
+            base: Tensor = self.scaler.mean
+        else:
+            (c,) = coarse or [self.solve_coarse(state, horizon, params)]
+            few = max(1, self.patch[0] // self.coarse), self.patch[1] // self.coarse
+            rough = self._sensed(_patches(self.scaler(c).to(z.dtype), c.shape[2:], few))
+            x = self._unet(x + self.coarse_stem(rough), self.embed(coded))
+            keep = F.relu(self.keep(x) + (0.4 - 0.6 * coded[:, 1, None, None, None]))
+            z, base = self.change(x), _blend(finer(c, self.layout), state, keep)
+        later = torch.addcmul(base, _fields(z, self.patch, grid), self.scaler.std)
+        return later, x.flatten(1, 2), coded, summary
 
     def features(self, state: Tensor, horizon: Tensor, params: Tensor) -> Tensor:
-        return self._unet(state, horizon, params)[1]
+        return self.read(state, horizon, params)[1].mT.unflatten(2, self.places)
 
-    def jump(self, state: Tensor, horizon: Tensor, params: Tensor) -> Tensor:
-        z, x = self._unet(state, horizon, params)
-        x = x.permute(0, 2, 3, 1)
-        z = torch.addcmul(self.change(x), z, F.relu(1 + self.keep(x)))
-        z = z.unflatten(3, (-1, *self.patch)).permute(0, 3, 1, 4, 2, 5)
-        return torch.addcmul(self.scaler.mean, z.reshape(-1, *self.layout.shape), self.scaler.std)
+    def to_cells(self, log_errors: Tensor) -> Tensor:
+        return _fields(log_errors.unflatten(1, self.places), self.patch, self.layout.grid)[:, 0]

@@ -16,7 +16,7 @@ from ...arrays import count
 from ...parallel import kernel
 from ..environment import Environment, draw_from
 from ..layout import Layout, Params
-from ..networks import Trunk, WorldNetwork, zeroed
+from ..networks import Reading, Trunk, WorldNetwork, zeroed
 
 # %% ../../../nbs/world/envs/ball.ipynb #kernel
 FRAME_DT = 0.01
@@ -48,10 +48,10 @@ class BallNet(WorldNetwork):
 
     def __init__(
         self,
-        layout: Layout,
-        max_horizon: int = 64,
-        hidden_size: int = 96,
-        depth: int = 5,
+        layout: Layout,  # what a state is
+        max_horizon: int = 64,  # frames in the longest jump
+        hidden_size: int = 96,  # features in each layer
+        depth: int = 5,  # residual blocks
         substeps: int = 50,  # of the solver, whose parabola is half a substep ahead
     ) -> None:
         super().__init__(
@@ -73,19 +73,25 @@ class BallNet(WorldNetwork):
         speed = (v**2 - 2 * g * (x + self.reach)).abs().sqrt()  # as it would reach the floor
         travel = speed * time / self.reach
         inputs = [3 * x, v / 1.5, x_end, v_end / 3, speed - 2, travel - 2, -g / 5 - 1]
-        condition = self.inputs(state, horizon, params)[1][:, None].expand(-1, 3, -1)
-        hidden = self.trunk(torch.stack(inputs, dim=-1).to(condition.dtype), condition)
-        return hidden, sign, speed, x_end, v_end, free
+        coded = self.inputs(state, horizon, params)[1]
+        each = coded[:, None].expand(-1, 3, -1)
+        hidden = self.trunk(torch.stack(inputs, dim=-1).to(coded.dtype), each)
+        return hidden, sign, speed, x_end, v_end, free, coded
+
+    def head_sizes(self) -> tuple[int, int, int]:
+        return self.head.in_features + 1, 48, 1
 
     def features(self, state: Tensor, horizon: Tensor, params: Tensor) -> Tensor:
         return self._flight(state, horizon, params)[0].flatten(1)
 
-    def jump(self, state: Tensor, horizon: Tensor, params: Tensor) -> Tensor:
-        hidden, sign, speed, x_end, v_end, free = self._flight(state, horizon, params)
+    def read(self, state: Tensor, horizon: Tensor, params: Tensor, *coarse: Tensor) -> Reading:
+        hidden, sign, speed, x_end, v_end, free, coded = self._flight(state, horizon, params)
         bounced = self.head(hidden)
         position = sign * torch.where(free, x_end, self.reach * bounced[..., 0])
         velocity = sign * torch.where(free, v_end, speed * bounced[..., 1])
-        return torch.cat([position + state.new_tensor([0, 0, 0.5]), velocity, state[:, 6:]], dim=1)
+        later = torch.cat([position + state.new_tensor([0, 0, 0.5]), velocity, state[:, 6:]], dim=1)
+        features = torch.cat([hidden * ~free[..., None], free[..., None].to(hidden)], dim=2)
+        return later, features, coded, features.mean(1)
 
     def constrain(self, state: Tensor) -> Tensor:
         low, high = state.new_tensor(LIMITS).unbind(1)
@@ -103,7 +109,10 @@ class Ball3D(Environment):
 
     saved_names = ("substeps",)
 
-    def __init__(self, substeps: int = 50) -> None:
+    def __init__(
+        self,
+        substeps: int = 50,  # steps of the solver in a frame
+    ) -> None:
         channels = tuple(kind + axis for kind in ("", "v_", "spin_") for axis in "xyz")
         ranges = {"restitution": (0.7, 0.95), "gravity": (-10.5, -9.0)}
         super().__init__(Layout(channels, params=ranges), n_frames=101, frame_dt=FRAME_DT)

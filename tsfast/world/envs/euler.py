@@ -184,7 +184,12 @@ class Euler2D(IdealGas, Environment):
         super().__init__(layout, n_frames=100, frame_dt=FRAME_DT)
         self.n, self.cfl = int(n), float(cfl)
 
-    def quadrants(self, values: Any, cx: float = 0.5, cy: float = 0.5) -> np.ndarray:
+    def quadrants(
+        self,
+        values: Any,  # [quarter, 4]: density, v_x, v_y and pressure
+        cx: float = 0.5,  # a share of the side, along x
+        cy: float = 0.5,  # a share of the side, along y
+    ) -> np.ndarray:
         """Four uniform quarters around (cx, cy), with values as in `QUADRANTS`."""
         centres = (np.arange(self.n) + 0.5) / self.n
         right, top = centres[:, None] > cx, centres > cy
@@ -193,7 +198,13 @@ class Euler2D(IdealGas, Environment):
         energy = pressure / (GAMMA - 1) + 0.5 * density * (vx**2 + vy**2)
         return np.stack([density, density * vx, density * vy, energy])
 
-    def blast(self, energy: float, density: float, cx: float = 0.5, cy: float = 0.5) -> np.ndarray:
+    def blast(
+        self,
+        energy: float,  # the total energy put in
+        density: float,  # of the gas at rest
+        cx: float = 0.5,  # a share of the side, along x
+        cy: float = 0.5,  # a share of the side, along y
+    ) -> np.ndarray:
         """Cold gas at rest, with `energy` put into the cells within two cells of (cx, cy)."""
         centres = (np.arange(self.n) + 0.5) / self.n
         hot = np.hypot(centres[:, None] - cx, centres - cy) <= 2 / self.n
@@ -229,5 +240,12 @@ class Euler2D(IdealGas, Environment):
     def network(self, **sizes: Any) -> WorldNetwork:
         return super().network(**{"position": False} | sizes)
 
+    def augment(self, pair: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        flip_x, flip_y, swap = rng.integers(2, size=3)
+        signs = np.array([1, 1 - 2 * flip_x, 1 - 2 * flip_y, 1], pair.dtype)[:, None, None]
+        pair = pair[..., :: 1 - 2 * flip_x, :: 1 - 2 * flip_y] * signs
+        return pair[:, [0, 2, 1, 3]].swapaxes(-1, -2) if swap else pair
+
     def coarsened(self, factor: int) -> Self:
-        return type(self)(self.n // factor, self.cfl)
+        # Longer steps smear less, which makes up for some of the larger cells.
+        return type(self)(self.n // factor, max(self.cfl, 0.9))

@@ -177,7 +177,7 @@ class Oregonator(Environment):
     def __init__(
         self,
         n: int = 256,  # cells along each side
-        length: float = 100.0,
+        length: float = 100.0,  # of the square's side
         scheme: str = "accurate",  # or "paper"
         refine: int = 1,  # divides the time step of the accurate scheme
     ) -> None:
@@ -188,12 +188,20 @@ class Oregonator(Environment):
         layout = Layout(("u", "v"), (n, n), ranges, positive=("u", "v"), periodic=True)
         super().__init__(layout, n_frames=201, frame_dt=FRAME_DT)
 
-    def spiral(self, inhibitor: float) -> np.ndarray:
+    def spiral(
+        self,
+        inhibitor: float,  # the value of `v` in the inhibited quarter
+    ) -> np.ndarray:
         """An excited quarter beside an inhibited one."""
         low = np.arange(self.n) + 0.5 < self.n / 2
         return np.stack([np.outer(low[::-1], low), inhibitor * np.outer(low, low)])
 
-    def target(self, cx: float, cy: float, radius: float) -> np.ndarray:
+    def target(
+        self,
+        cx: float,  # a share of the side, along x
+        cy: float,  # a share of the side, along y
+        radius: float,  # a share of the side
+    ) -> np.ndarray:
         """An excited disc; its centre and radius are fractions of the side."""
         centres = (np.arange(self.n) + 0.5) / self.n
         inside = (centres - cx) ** 2 + (centres[:, None] - cy) ** 2 < radius**2
