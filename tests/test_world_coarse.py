@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tsfast
-from tsfast.world import Environment, Euler2D, Layout, fit_world_model, rmse
+from tsfast.world import Environment, Euler2D, GridNet, Layout, fit_world_model, rmse
 from tsfast.world.coarse import coarse_advance
 
 OPTIONS = {"network": {"widths": (16,)}, "max_horizon": 16, "batch_size": 16, "n_calibration": 50}
@@ -117,3 +117,34 @@ def test_the_gas_s_symmetries_commute_with_its_solver(seed):
         np.stack([pairs.start[0], pairs.target[0]]), np.random.default_rng(seed)
     )
     assert_allclose(gas.advance(start, 10), target, rtol=1e-3, atol=1e-4)
+
+
+def test_a_fault_in_the_coarse_solver_is_raised_before_training():
+    class Misshapen(Belt):
+        def evolve(self, heights, params, frames):
+            return super().evolve(heights, params, frames) + np.zeros(64)
+
+    with pytest.raises(ValueError, match="broadcast"):
+        fit_world_model(Misshapen(), 1, coarse=2, **OPTIONS)
+
+
+def test_an_environment_that_allows_no_correction_gets_its_plain_network():
+    class Fixed(Belt):
+        def network(self, **sizes):
+            return GridNet(self.layout, widths=(8,), **sizes)
+
+    class Viscous(Euler2D):
+        def __init__(self, viscosity):
+            super().__init__(16)
+
+    for env in Fixed(), Viscous(0.1):
+        options = OPTIONS | {"network": None, "max_jumps": 1, "max_horizon": 2}
+        assert fit_world_model(env, 1, **options).network.coarse == 0
+
+
+def test_forward_derivatives_pass_through_the_patches():
+    network, state = GridNet(Layout(("a",), (8, 8)), patch=4), torch.rand(1, 1, 8, 8)
+    rest = torch.ones(1), torch.empty(1, 0)
+    with torch.no_grad():  # a new network changes nothing, so its Jacobian is the identity
+        _, tangent = torch.func.jvp(lambda s: network(s, *rest), (state,), (state,))
+    torch.testing.assert_close(tangent, state)

@@ -107,6 +107,24 @@ def test_chains_are_shortened_where_the_simulator_blows_up():
     assert world.gate.threshold(2, 4) > 0 == world.gate.threshold(2, 16)
 
 
+def test_a_rollout_s_risk_holds_late_in_stored_runs(tmp_path):
+    class Still(WorldNetwork):
+        def jump(self, state, horizon, params):
+            return state + 1e-3
+
+    rng = np.random.default_rng(0)
+    runs = rng.normal(0, 0.1, (2000, 1, 1)) * np.arange(-16, 17).clip(0)[:, None]  # they drift late
+    with h5py.File(tmp_path / "runs.h5", "w") as file:
+        file["states"] = runs
+    env = StoredTrajectories(tmp_path / "runs.h5")
+    world = WorldModel(Still(env.layout, 2), env, ANYWHERE)
+    world.calibrate(0.3, seed=0, max_frames=32)
+    first = rng.integers(27, size=2000)
+    out = world.rollout(runs[np.arange(2000), first], 2, 3, fallback=False)
+    wrong = abs(out.state[:, -1] - runs[np.arange(2000), first + 6])[:, 0] > 0.3
+    assert wrong.mean() > 0.1 and (wrong & (out.reason[:, -1] == "")).mean() <= 0.05
+
+
 def true_risk(world):
     out = world.predict(FRESH, 2, fallback=False)
     return np.mean((out.reason == "") & (rmse(out.state, FRESH) > TOLERANCE))

@@ -487,6 +487,8 @@ def test_a_system_s_scenarios_decide_where_it_is_trained(tmp_path):
     assert_allclose(samples, samples.round(), atol=1e-3)
     assert set(samples.round()) == set(range(11))
     assert world.layout.positive == ("level",)
+    assert_array_equal(world.env.from_first_moments().sample(5, seed=0)[0], 2)
+    assert len(world.gate.others) == 2  # between the rungs, and from the first moments
     far_off = world.predict([50.0], 10, {"rate": 0.5})
     assert far_off.reason == "state outside the training range"
     assert far_off.state == pytest.approx(50 * np.exp(-0.5), rel=1e-5)

@@ -36,6 +36,12 @@ class Trials:
         """One quantity of every jump made."""
         return np.concatenate(self.seen[name])
 
+    def add(self, other: "Trials") -> None:
+        """Take in the cases of `other`, as further kinds."""
+        self.cases = np.concatenate([self.cases, other.cases])
+        for name, values in other.seen.items():
+            self.seen[name] += values
+
 
 def _turned(env: Environment, path: np.ndarray, seed: Any) -> np.ndarray:
     """States `[frame, channel, *grid]`, all under one random symmetry."""
@@ -53,6 +59,7 @@ def run_trials(
     rng: np.random.Generator,
 ) -> Trials:
     """Chains of jumps on new validation trajectories. Jumps beyond the plan are NaN."""
+    beginning = env.from_first_moments() if FIRST in kinds else None
     kinds = [kind for kind in kinds if env.n_frames > 1 or kind in (ANY, BETWEEN)]
     trials = Trials(np.full((len(kinds), len(plan), max(plan.values()), 3, n), np.nan))
     runs, spans = deal(env, n, rng, "val"), [h * length for h, length in plan.items()]
@@ -62,7 +69,8 @@ def run_trials(
         starts = [anywhere, 0 * anywhere, early_frames(anywhere, rng), anywhere]
         chains = {}
         for (k, kind), (rung, (h, length)) in product(enumerate(kinds), enumerate(plan.items())):
-            low, high = (h // 2 + 1, max(h - 1, h // 2 + 1)) if kind == BETWEEN else (h, h)
+            above = 2 ** (h - 1).bit_length() // 2 + 1  # the first horizon above the rung below
+            low, high = (above, max(h - 1, above)) if kind == BETWEEN else (h, h)
             horizons = rng.integers(low, high + 1, (len(anywhere), 1))
             chains[k, rung] = starts[kind][:, rung, None] + horizons * np.arange(length + 1)
         states, params = record(env, np.hstack([*chains.values()]), rng, "val", runs[rows])
@@ -72,6 +80,8 @@ def run_trials(
                 paths = np.stack([_turned(env, path, rng.integers(2**62)) for path in paths])
             own, h = window(params, frames[:, 0], spans[rung]), frames[:, 1] - frames[:, 0]
             _follow(jumper, paths, h, own, runs[rows], trials, trials.cases[k, rung, ..., rows])
+    if beginning is not None:
+        trials.add(run_trials(jumper, beginning, n, plan, [ANY], fit, rng))
     return trials
 
 # %% ../../nbs/world/calibration.ipynb #follow
@@ -99,6 +109,20 @@ def _follow(
         now = jump.state
 
 # %% ../../nbs/world/calibration.ipynb #chains
+def _stored_chains(
+    jumper: Jumper, env: Environment, n: int, plan: Mapping[int, int], rng: np.random.Generator
+) -> Trials:
+    trials = run_trials(jumper, env, n, plan, [ANY, FIRST], False, rng)
+    below = trials.cases[ANY].copy()
+    for length in (2**k for k in range(1, (max(plan.values()) - 1).bit_length())):
+        shorter = {h: min(length, most) for h, most in plan.items()}
+        cases = run_trials(jumper, env, n, shorter, [ANY], False, rng).cases[ANY]
+        trials.cases[ANY, :, length // 2 : length] = cases[:, length // 2 :]
+        below[:, length - 1 :] = cases[:, -1:]
+    trials.cases = np.concatenate([trials.cases, below[None]])
+    return trials
+
+
 def run_chains(
     jumper: Jumper,
     env: Environment,
@@ -110,6 +134,8 @@ def run_chains(
 ) -> Trials:
     """Trials of up to `max_jumps` jumps and `max_frames` frames, from any frame and the first."""
     plan = {h: max(1, min(max_jumps, max_frames // h)) for h in chain_rungs(rungs)}
+    if not env.has_solver:
+        return _stored_chains(jumper, env, n, plan, rng)
     try:
         return run_trials(jumper, env, n, plan, [ANY, FIRST], False, rng)
     except (ArithmeticError, RuntimeError, ValueError):

@@ -217,6 +217,10 @@ class Environment(Simulator):
         """Each input, `[n, n_frames]`, unless `start` returns it among its parameters."""
         return _random_inputs(self.layout.inputs, n, n_frames, rng, split)
 
+    def from_first_moments(self) -> "Environment | None":
+        """Internal: if `start` gives moments of longer runs, the one that gives their first."""
+        return None
+
     def start_frames(self, horizons: np.ndarray, rng: np.random.Generator, fit: bool) -> np.ndarray:
         """Internal: uniform frames; with `fit`, those that leave room for the horizon."""
         return rng.integers(np.maximum(self.n_frames - horizons * fit, 1))

@@ -8,6 +8,7 @@ __all__ = ['fit_world_model']
 # %% ../../nbs/world/fit.ipynb #imports
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from math import ceil
 from typing import Any
@@ -23,7 +24,7 @@ from ..training import flat_cos
 from ..training.checkpoint import read_checkpoint
 from ..training.distributed import shared_seed, world_size
 from .choice import best_factor, correction, factors, scaled_network
-from .coarse import CoarseSolver
+from .coarse import probe
 from .environment import Environment, split_rng
 from .familiar import summarise, with_rounding
 from .gate import Gate
@@ -51,12 +52,15 @@ def _chosen(
     **options: Any,
 ) -> WorldNetwork:
     if coarse:
-        CoarseSolver.of(pool.env, coarse)  # refuses a factor that the environment lacks
-    wanted = factors(pool.env, plain, sizes) if coarse is None else [coarse] * bool(coarse)
-    candidates = {k: correction(pool.env, plain, k, sizes, seed) for k in wanted}
-    if coarse is None and weights is not None:
+        probe(pool.env, coarse)
+        return correction(pool.env, plain, coarse, sizes, seed)
+    candidates = {}
+    for factor in factors(pool.env, plain, sizes) if coarse is None else ():
+        with suppress(TypeError, ValueError):  # an environment's own `network` may fix the sizes
+            candidates[factor] = correction(pool.env, plain, factor, sizes, seed)
+    if weights is not None:
         coarse = next((k for k, net in candidates.items() if _fits(weights, net)), 0)
-    elif coarse is None and candidates:
+    elif candidates:
         trial = deepcopy({0: plain} | candidates)
         coarse = best_factor(trial, pool, ceil(steps / 20), seed, **options | {"show_bar": False})
     return candidates[coarse] if coarse else plain

@@ -136,7 +136,7 @@ class Jumper:
         return like(result[0] if single else result, states)
 
 # %% ../../nbs/world/jumps.ipynb #judge-function
-@torch.inference_mode()
+@torch.no_grad()
 def judge(jumper: Jumper, states: np.ndarray, horizon: Any, params: Params, kind: str = "") -> Jump:
     """One jump of checked states, with the map of this `kind`, by default the jumper's own."""
     # Once glibc has freed a block this large, it keeps each layer's memory for the next.
@@ -176,7 +176,7 @@ def _unfamiliar(jumper: Jumper, states: np.ndarray, features: np.ndarray) -> np.
 
 def _drifts(jumper: Jumper, states: np.ndarray, later: np.ndarray) -> np.ndarray:
     limits, totals = jumper.drift_limits, jumper.physics.totals
-    if limits is None or np.isinf(limits).all():
+    if limits is None or jumper.env is None or np.isinf(limits).all():
         return np.zeros(len(states), bool)
     return (abs(totals(later) - totals(states)) > limits).any(1)
 
@@ -236,8 +236,8 @@ def gated_jumps(
     batch, single = check_states(jumper.physics, states)
     horizon, layout, size = check_horizon(horizon), jumper.layout, (len(batch), n_jumps or 1)
     values = as_params(layout, params, len(batch), inputs, horizon * size[1])
-    whole, rest = divmod(horizon, longest := jumper.network.max_horizon)
-    jumps = [longest] * whole + [rest] * (rest > 0)
+    frames, longer = divmod(horizon, n_parts := -(-horizon // jumper.network.max_horizon))
+    jumps = [frames + 1] * longer + [frames] * (n_parts - longer)
     chain = jumps[0], len(jumps) * size[1]
     result = np.empty((*size, *layout.shape), batch.dtype)
     maps = np.zeros((*size, *layout.grid), batch.dtype)

@@ -214,6 +214,8 @@ class WorldLearner(Learner):
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         (later, log_map), std = self.jump(*self._chained(batch)), self.model.scaler.std
+        if self.model.coarse and not self.model.training:  # where the coarse solver failed
+            later = torch.where(later.isnan(), batch[0], later)
         error = later - batch[1]
         scaled = (error / std).flatten(1)
         loss = torch.linalg.vector_norm(scaled, dim=1).mean() / scaled.shape[1] ** 0.5

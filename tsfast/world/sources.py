@@ -7,6 +7,7 @@ __all__ = ['scenario_moments', 'scenario_ranges', 'SystemEnvironment']
 
 # %% ../../nbs/world/sources.ipynb #imports
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -21,12 +22,18 @@ from .layout import Layout, Params, window
 
 # %% ../../nbs/world/sources.ipynb #moments
 def scenario_moments(
-    system: System, n: int, dt: float, rng: np.random.Generator, vary: Mapping[str, Any]
+    system: System,
+    n: int,
+    dt: float,
+    rng: np.random.Generator,
+    vary: Mapping[str, Any],
+    first: float = 0.0,  # the share that are at their scenario's first moment
 ) -> tuple[np.ndarray, Params]:
     """The states at one moment of each of `n` scenarios, and their inputs and parameters."""
     x0, u, params = draw_scenarios(system, None, n, dt, rng, vary=vary)
     x = system.simulate(x0, u, dt=dt, params=params, on_failure="nan")
-    moment = np.arange(n), rng.integers(np.isfinite(x).all(-1).sum(1).clip(1))
+    later = rng.integers(np.isfinite(x).all(-1).sum(1).clip(1))
+    moment = np.arange(n), later * (rng.random(n) >= first) if first else later
     inputs = dict(zip(system.input_names, np.moveaxis(u, 2, 0), strict=True))
     return x[moment], window(inputs, moment[1], u.shape[1]) | params
 
@@ -40,6 +47,8 @@ def scenario_ranges(system: System, dt: float) -> dict[str, tuple[float, float]]
 # %% ../../nbs/world/sources.ipynb #system
 class SystemEnvironment(Environment):
     """A `System` under its own compiled solver."""
+
+    _first_only = False
 
     def __init__(
         self,
@@ -71,12 +80,19 @@ class SystemEnvironment(Environment):
                 "a file cannot hold this system's scenarios, so it cannot start trajectories; "
                 "load it with tsfast.load(path, env=SystemEnvironment(system, dt, ...))"
             )
-        states, params = scenario_moments(self.system, n, self.frame_dt, rng, self.vary)
+        first = 1.0 if self._first_only else 0.1 * (split == "train")
+        states, params = scenario_moments(self.system, n, self.frame_dt, rng, self.vary, first)
         if split in ("near", "far"):
             params = self.draw_params(n, rng, split)  # and the inputs are drawn outside too
         elif not self.layout.inputs:  # they may be held, as parameters
             params = window(params, 0)
         return np.maximum(states, self._floor), params
+
+    def from_first_moments(self) -> Environment | None:
+        if self.ranges is None:
+            return None
+        (env := copy(self))._first_only = True
+        return env
 
     def evolve(self, states: np.ndarray, params: Params, frames: int) -> np.ndarray:
         return self._solve(states, params, 1, frames * self.frame_dt)

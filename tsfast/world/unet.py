@@ -12,6 +12,7 @@ from math import prod
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
 from torch.nn import functional as F
 
 from ..arrays import count
@@ -90,7 +91,8 @@ def _patch_size(grid: tuple[int, ...], patch: int | None) -> int:
 
 def _reordered(x: Tensor, order: tuple[int, ...]) -> Tensor:
     """`x.permute(order)`, which keeps the last axis. It moves faster as few, wide numbers."""
-    plain = x.is_cpu and not (x.requires_grad or torch.compiler.is_compiling())
+    plain = x.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_compiling())
+    plain = plain and unpack_dual(x).tangent is None  # another dtype carries no derivative
     if plain and x.is_contiguous() and (size := x.shape[-1] * x.element_size()) % 8 == 0:
         wide = torch.float64 if size % 16 else torch.complex128
         return (

@@ -246,6 +246,8 @@ class Euler2D(IdealGas, Environment):
         pair = pair[..., :: 1 - 2 * flip_x, :: 1 - 2 * flip_y] * signs
         return pair[:, [0, 2, 1, 3]].swapaxes(-1, -2) if swap else pair
 
-    def coarsened(self, factor: int) -> Self:
+    def coarsened(self, factor: int) -> Self | None:
+        if type(self).__init__ is not Euler2D.__init__:  # its arguments are not known
+            return None
         # Longer steps smear less, which makes up for some of the larger cells.
         return type(self)(self.n // factor, max(self.cfl, 0.9))

@@ -238,5 +238,7 @@ class Oregonator(Environment):
         pair = pair.swapaxes(-1, -2) if swap else pair
         return np.roll(pair, rng.integers(self.n, size=2), axis=(-2, -1))
 
-    def coarsened(self, factor: int) -> Self:
+    def coarsened(self, factor: int) -> Self | None:
+        if type(self).__init__ is not Oregonator.__init__:  # its arguments are not known
+            return None
         return type(self)(self.n // factor, self.length, self.scheme, self.refine)
