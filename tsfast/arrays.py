@@ -4,13 +4,14 @@
 
 # %% auto #0
 __all__ = ['positive', 'count', 'one_of', 'known_names', 'interval', 'is_tensor', 'as_array', 'require_finite', 'like',
-           'row_as_dict', 'as_channels']
+           'row_as_dict', 'as_channels', 'import_extra']
 
 # %% ../nbs/arrays.ipynb #imports
 import math
 import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
+from importlib import import_module
 from itertools import product
 from numbers import Integral
 from typing import Any
@@ -165,3 +166,12 @@ def as_channels(
     if finite:
         require_finite(name, as_array(name, value), channels)
     return value
+
+# %% ../nbs/arrays.ipynb #extra
+def import_extra(module: str, extra: str) -> Any:
+    "Import `module`, or say which extra brings it."
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        advice = f"run `pip install '.[{extra}]'` in your clone of tsfast"
+        raise ModuleNotFoundError(f"{module} comes with the extra '{extra}'; {advice}") from error

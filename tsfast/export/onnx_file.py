@@ -19,7 +19,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .casadi_function import require, step_ranges
+from ..arrays import import_extra
+from .casadi_function import step_ranges
 from ..models import RNNModel, Scaler
 from ..observer import LearnedObserver
 from ..pinn import PIRNN, Rollout, Surrogate
@@ -205,7 +206,7 @@ _FLOAT32_ONLY = {"Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh"
 
 
 def _cast_where_needed(graph: Any) -> None:
-    onnx = require("onnx", "onnx")
+    onnx = import_extra("onnx", "onnx")
     for k, node in reversed(list(enumerate(graph.node))):
         if node.op_type in _FLOAT32_ONLY:
             (argument,), (result,) = node.input, node.output
@@ -227,7 +228,7 @@ def to_onnx(
     if type(model) not in kinds:  # a subclass may step in another way
         names = ", ".join(kind.__name__ for kind in kinds)
         raise TypeError(f"model must be one of {names}; got {type(model).__name__}")
-    optimizer = require("onnxscript", "onnx").optimizer
+    optimizer = import_extra("onnxscript", "onnx").optimizer
     plan, batch = _plan(copy.deepcopy(model).to("cpu")), torch.export.Dim("batch", min=2)
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(

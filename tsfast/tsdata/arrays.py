@@ -13,12 +13,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..arrays import import_extra
 from .clocks import STATED, stated_beat
 from .columns import Beat, Column, Source, plain
 
@@ -256,20 +256,10 @@ def read_matlab(path: Path) -> Tree:
         return Tree(list(_walk("", "", loadmat(path, simplify_cells=True))))
 
 # %% ../../nbs/tsdata/arrays.ipynb #extras
-def _extra(module: str, extra: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise ImportError(
-            f"this format needs {module}: install tsfast with the extra '{extra}', "
-            f"as in pip install '.[{extra}]' in its folder"
-        ) from None
-
-
 @contextmanager
 def open_tdms(path: Path) -> Iterator[Tree]:
     "A National Instruments TDMS file."
-    library, vectors = _extra("nptdms", "tdms"), []
+    library, vectors = import_extra("nptdms", "tdms"), []
     with open(path, "rb") as stream:
         with _damage("TDMS"):
             file = library.TdmsFile.open(stream)
@@ -295,7 +285,7 @@ def read_parquet(path: Path) -> Tree:
             return np.asarray(part)
         return np.asarray(part.astype(object).where(part.notna(), np.nan).infer_objects())
 
-    _extra("pyarrow", "parquet")
+    import_extra("pyarrow", "parquet")
     with _damage("Parquet"):
         frame = pd.read_parquet(path, engine="pyarrow")
     counted = frame.index.names == [None] and frame.index.equals(pd.RangeIndex(len(frame)))
