@@ -1,6 +1,6 @@
 """Files of earlier formats give the numbers that the release which wrote them gave.
 
-`v1-numbers.npz`, `v2-numbers.npz` and `v3-numbers.npz` hold what `numbers` returned under those releases.
+Each `v*-numbers.npz` holds what `numbers` returned under the release of that format.
 The first also holds the digester's log.
 """
 
