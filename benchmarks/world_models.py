@@ -9,7 +9,7 @@ from tsfast.world import rmse
 from tsfast.world.metrics import auroc, top_share, true_error_map
 
 PAIRS = {"euler2d": (400, 100), "oregonator": (400, 80), "ball3d": (4096, 2000)}
-SEED = 2071
+SEED = 2081
 HEADER = ["Model", "RMSE", "Network alone", "Persistence", "Deferred", "Kept and wrong", "AUROC"]
 HEADER += ["Solver (ms)", "Speed, batch of 16", "Speed, batch of 1"]
 

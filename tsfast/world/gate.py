@@ -116,7 +116,7 @@ def _expected_limit(gate: Gate, rung: int) -> float:
     expected = np.nan_to_num(gate.expected[:, rung].ravel().astype(float), nan=np.inf)
     errors, order = np.append(gate.errors[rung], gate.others[:, rung, 1]), expected.argsort()
     share_bad = isotonic_regression(1.0 * ~(errors[order] <= gate.tolerance)).x
-    return float(expected[order][share_bad > 2 * gate.risk].min(initial=gate.tolerance / 1.5))
+    return float(expected[order][share_bad > 4 * gate.risk].min(initial=gate.tolerance / 1.5))
 
 
 def _threshold(gate: Gate, horizon: int, n_jumps: int) -> float:
