@@ -137,7 +137,7 @@ def load(
 
 
 def pretrained(
-    name: str,  # "adm1-observer", "adm1-ukf", "adm1-fusion", "oregonator", "euler2d" or "ball3d"
+    name: str,  # such as "adm1-observer" or "euler2d"; the table below has them all
 ) -> Any:
     "A fresh copy of a model that ships in the package; nothing is downloaded."
     one_of("name", name, PRETRAINED)
