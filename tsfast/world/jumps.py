@@ -165,6 +165,7 @@ def judge(jumper: Jumper, states: np.ndarray, horizon: Any, params: Params, kind
 
 
 def _unfamiliar(jumper: Jumper, states: np.ndarray, features: np.ndarray) -> np.ndarray:
+    outside: Any
     if features.size and jumper.layout.grid:
         outside = ~within_extremes(jumper.envelope, states)
     else:
