@@ -62,7 +62,7 @@ def correction(
 
 
 def factors(env: Environment, plain: WorldNetwork, sizes: Mapping[str, Any]) -> list[int]:
-    """The two factors worth a trial, or fewer. They leave at most 128 cells along an axis."""
+    """Up to two factors for the trial: the smallest that leave at most 128² cells, if any do."""
     if not (isinstance(plain, GridNet) and plain.reads):
         return []
     fitting = (k for k in (2, 4, 8, 16, 32) if (sizes.get("patch") or k) % k == 0)

@@ -34,9 +34,7 @@ class Gate:
     n_runs: int | None = None  # of a source that has only so many; later pairs repeat them
     others: np.ndarray | None = None  # [kind, rung, 2, pair]: scores and errors of other starts
     chains: np.ndarray | None = None  # [kind, chain rung, jump, 2, chain]: the same of chains
-    expected: np.ndarray | None = (
-        None  # [1 + kind, rung, pair], the RMSE that an error head expected
-    )
+    expected: np.ndarray | None = None  # [1 + kind, rung, pair], the RMSE that a head expected
     _known: dict[Any, float] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:

@@ -156,8 +156,7 @@ class WorldModel(Jumper):
         *,
         inputs: Any = None,  # [batch, n_jumps * horizon, input]
         tolerance: float | None = None,  # an RMSE, in place of the gate's own
-        risk: float
-        | None = None,  # the chance that any kept state of the rollout is beyond the tolerance
+        risk: float | None = None,  # the chance that any kept state is beyond the tolerance
         keep: float | None = None,  # or keep by the mean score, with this share of single jumps
     ) -> Prediction:
         """Jumps in a row, gated as a whole; row k is the state after k + 1 jumps."""
@@ -187,8 +186,7 @@ class WorldModel(Jumper):
         fit: bool = False,  # as in `Environment.pairs`; by default states are as `sample` gives
         seed: int | None = None,  # of the validation cases; None follows torch's generator
         *,
-        error_map: str
-        | None = None,  # "error head" or "step doubling"; None takes the cheapest good one
+        error_map: str | None = None,  # "error head" or "step doubling"; None chooses
         max_jumps: int | None = None,  # in the longest rollout kept; 16 for fields, 64 for vectors
         max_frames: int | None = None,  # in it; by default `max_horizon` times `max_jumps` / 4
     ) -> Gate:
@@ -232,10 +230,8 @@ class WorldModel(Jumper):
     def from_saved(cls, saved: Saved, env: Environment | None = None) -> Self:
         if env is not None:
             _check_env(env, saved)
-        env, arrays = (
-            env or saved.objects.get("env"),
-            {k: v.numpy() for k, v in saved.tensors.items()},
-        )
+        env = env or saved.objects.get("env")
+        arrays = {name: tensor.numpy() for name, tensor in saved.tensors.items()}
         gate = Gate.from_saved(saved.parts["gate"]) if "gate" in saved.parts else None
         world = cls(_network(saved, env), env, Ranges(arrays["low"], arrays["high"]), gate)
         world.frame_dt, world.speedup = saved.config["frame_dt"], saved.config["speedup"]
